@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{Mutex, MutexGuard};
 
+use super::Vhost;
 use super::node::Node;
 use super::script::{off_the_runtime, output_of};
-use super::{Vhost, eventually_eq};
 
 /// A handle on a RabbitMQ node, which ends with its last handle or with this process.
 /// It belongs to no runtime.
@@ -182,14 +182,13 @@ impl Broker {
         self.assert_private();
         let watermark = if raised { "0" } else { "0.6" };
         self.eval(&format!(
-            "ok = vm_memory_monitor:set_vm_memory_high_watermark({watermark})"
+            "ok = vm_memory_monitor:set_vm_memory_high_watermark({watermark}),
+            Alarm = {{resource_limit, memory, node()}},
+            (fun Wait() ->
+                lists:keymember(Alarm, 1, rabbit_alarm:get_alarms()) == {raised}
+                    orelse begin timer:sleep(10), Wait() end
+            end)()"
         ))
-        .await;
-        let is_raised =
-            "lists:keymember({resource_limit, memory, node()}, 1, rabbit_alarm:get_alarms())";
-        eventually_eq("the memory alarm", raised.to_string(), async || {
-            self.eval(is_raised).await
-        })
         .await;
     }
 

@@ -116,17 +116,22 @@ impl Vhost {
             .await
     }
 
-    /// A quorum queue's `info` comes from periodic statistics, so ask its state machine.
+    /// A quorum queue's `info` comes from periodic statistics, so ask its leader, once it has one.
     async fn messages(&self, queue: &str, classic_item: &str, quorum_item: &str) -> usize {
         self.count(&format!(
-            "{}, case amqqueue:get_type(Queue) of
-                rabbit_quorum_queue ->
-                    {{ok, {{_, Overview}}, _}} =
-                        ra:leader_query(amqqueue:get_pid(Queue), fun rabbit_fifo:overview/1, 30000),
-                    maps:get({quorum_item}, Overview);
-                rabbit_classic_queue ->
-                    proplists:get_value({classic_item}, rabbit_amqqueue:info(Queue, [{classic_item}]))
-            end",
+            "(fun Count() ->
+                {},
+                case amqqueue:get_type(Queue) of
+                    rabbit_classic_queue ->
+                        [{{_, Messages}}] = rabbit_amqqueue:info(Queue, [{classic_item}]),
+                        Messages;
+                    rabbit_quorum_queue ->
+                        case ra:leader_query(amqqueue:get_pid(Queue), fun rabbit_fifo:overview/1) of
+                            {{ok, {{_, Overview}}, _}} -> maps:get({quorum_item}, Overview);
+                            _ -> timer:sleep(50), Count()
+                        end
+                end
+            end)()",
             look_up(queue)
         ))
         .await
