@@ -1,0 +1,308 @@
+//! Field tables, as RabbitMQ reads and writes them.
+
+use std::fmt;
+
+use bytes::{BufMut, Bytes};
+use nom::Parser;
+use nom::bytes::complete::take;
+use nom::combinator::recognize;
+use nom::number::complete::{
+    be_f32, be_f64, be_i8, be_i16, be_i32, be_i64, be_u8, be_u16, be_u32, be_u64,
+};
+
+use super::field::{Malformed, Parsed, RawTable, long_bytes, put_long_bytes, short_bytes};
+use super::text::ShortStr;
+use super::value::Value;
+use crate::error::{Error, Result};
+
+/// How deep tables and arrays may nest. RabbitMQ's own `x-death` takes three levels.
+pub(super) const MAX_NESTING: usize = 64;
+
+/// Named values: a message's headers, or the arguments of a queue, binding or consumer.
+///
+/// Names are bytes and are kept sorted. Of two entries with one name, the first counts, as it does
+/// for RabbitMQ.
+///
+/// ```
+/// let table = leveret::Table::new().with("x-match", "all").with("level", 3);
+/// assert_eq!(table.get("level").and_then(|level| level.as_i64()), Some(3));
+/// ```
+#[derive(Clone, Default, PartialEq)]
+pub struct Table(Vec<(Bytes, Value)>);
+
+impl Table {
+    /// An empty table.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// This table, with `name` set to `value`.
+    #[must_use]
+    pub fn with(mut self, name: impl AsRef<[u8]>, value: impl Into<Value>) -> Self {
+        self.insert(name, value);
+        self
+    }
+
+    /// Sets `name` to `value`.
+    pub fn insert(&mut self, name: impl AsRef<[u8]>, value: impl Into<Value>) {
+        match self.position(name.as_ref()) {
+            Ok(index) => self.0[index].1 = value.into(),
+            Err(index) => self.0.insert(index, (name.as_ref().to_vec().into(), value.into())),
+        }
+    }
+
+    /// The value of `name`.
+    pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&Value> {
+        self.position(name.as_ref()).ok().map(|index| &self.0[index].1)
+    }
+
+    /// Takes `name` out of the table.
+    pub fn remove(&mut self, name: impl AsRef<[u8]>) -> Option<Value> {
+        self.position(name.as_ref()).ok().map(|index| self.0.remove(index).1)
+    }
+
+    /// The entries, in the order of their names.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], &Value)> {
+        self.0.iter().map(|(name, value)| (&name[..], value))
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn position(&self, name: &[u8]) -> Result<usize, usize> {
+        self.0.binary_search_by(|(other, _)| other[..].cmp(name))
+    }
+
+    fn sorted(mut entries: Vec<(Bytes, Value)>) -> Self {
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.dedup_by(|later, first| later.0 == first.0);
+        Self(entries)
+    }
+}
+
+impl<N: AsRef<[u8]>, V: Into<Value>> FromIterator<(N, V)> for Table {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(entries: I) -> Self {
+        let own = |(name, value): (N, V)| (Bytes::copy_from_slice(name.as_ref()), value.into());
+        Self::sorted(entries.into_iter().map(own).collect())
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter().map(|(name, value)| (ShortStr(name), value))).finish()
+    }
+}
+
+/// A table that has been checked and encoded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EncodedTable(Bytes);
+
+impl EncodedTable {
+    /// `role` is what errors call an entry: "header" or "argument".
+    pub fn new(role: &str, table: &Table) -> Result<Self> {
+        let mut out = Vec::new();
+        table.iter().try_for_each(|(name, value)| put_entry(&mut out, role, name, value))?;
+        Ok(Self(out.into()))
+    }
+
+    pub fn raw(&self) -> RawTable<'_> {
+        RawTable(&self.0)
+    }
+}
+
+/// One entry of a [`RawTable`], with its value still encoded.
+pub(super) struct RawEntry<'a> {
+    value: &'a [u8],
+    /// Where the entry lies in its table.
+    pub span: std::ops::Range<usize>,
+}
+
+impl RawEntry<'_> {
+    pub fn decode(&self) -> Result<Value, Malformed> {
+        Malformed::finish(value(self.value, &Bytes::copy_from_slice, 1))
+    }
+}
+
+impl<'a> RawTable<'a> {
+    /// Decodes the table. All its strings share one copy, so none pins the frame that it came in.
+    pub fn decode(self) -> Result<Table, Malformed> {
+        let copy = Bytes::copy_from_slice(self.0);
+        Malformed::finish(table(&copy, &|part| copy.slice_ref(part), 1))
+    }
+
+    /// Finds `name` without decoding the other entries.
+    #[inline]
+    pub(super) fn find(self, name: &[u8]) -> Result<Option<RawEntry<'a>>, Malformed> {
+        let mut input = self.0;
+        while !input.is_empty() {
+            let start = self.0.len() - input.len();
+            let entry = (short_bytes, recognize(skip_value)).parse(input);
+            let (rest, (found, value)) = Malformed::finish(entry.map(|parsed| (input, parsed)))?;
+            if found == name {
+                let span = start..self.0.len() - rest.len();
+                return Ok(Some(RawEntry { value, span }));
+            }
+            input = rest;
+        }
+        Ok(None)
+    }
+}
+
+#[inline]
+fn skip_value(input: &[u8]) -> Parsed<'_, &[u8]> {
+    let (input, tag) = be_u8(input)?;
+    let width: usize = match tag {
+        b'V' => 0,
+        b't' | b'b' | b'B' => 1,
+        b's' | b'u' => 2,
+        b'I' | b'i' | b'f' => 4,
+        b'D' => 5,
+        b'l' | b'L' | b'd' | b'T' => 8,
+        b'S' | b'x' | b'A' | b'F' => return long_bytes(input),
+        unknown => return Malformed::ValueType(unknown).fail(),
+    };
+    take(width).parse(input)
+}
+
+/// Turns a part of the input into bytes that outlive it.
+type Keep<'k> = &'k dyn Fn(&[u8]) -> Bytes;
+
+fn table<'a>(input: &'a [u8], keep: Keep<'_>, depth: usize) -> Parsed<'a, Table> {
+    let entry = (short_bytes.map(keep), |input| value(input, keep, depth));
+    all(input, depth, entry).map(|(rest, entries)| (rest, Table::sorted(entries)))
+}
+
+/// Applies `item` until the contents of a table or array are used up.
+fn all<'a, T>(
+    mut input: &'a [u8],
+    depth: usize,
+    mut item: impl Parser<&'a [u8], Output = T, Error = Malformed>,
+) -> Parsed<'a, Vec<T>> {
+    if depth > MAX_NESTING {
+        return Malformed::TooDeep.fail();
+    }
+    let mut items = Vec::new();
+    while !input.is_empty() {
+        let (rest, parsed) = item.parse(input)?;
+        items.push(parsed);
+        input = rest;
+    }
+    Ok((input, items))
+}
+
+fn value<'a>(input: &'a [u8], keep: Keep<'_>, depth: usize) -> Parsed<'a, Value> {
+    let (input, tag) = be_u8(input)?;
+    match tag {
+        b'V' => Ok((input, Value::Void)),
+        b't' => be_u8.map(|octet| Value::Bool(octet != 0)).parse(input),
+        b'b' => be_i8.map(Value::I8).parse(input),
+        b'B' => be_u8.map(Value::U8).parse(input),
+        b's' => be_i16.map(Value::I16).parse(input),
+        b'u' => be_u16.map(Value::U16).parse(input),
+        b'I' => be_i32.map(Value::I32).parse(input),
+        b'i' => be_u32.map(Value::U32).parse(input),
+        b'l' | b'L' => be_i64.map(Value::I64).parse(input),
+        b'f' => be_f32.map(Value::F32).parse(input),
+        b'd' => be_f64.map(Value::F64).parse(input),
+        b'D' => (be_u8, be_u32).map(|(scale, value)| Value::Decimal { scale, value }).parse(input),
+        b'T' => be_u64.map(Value::Timestamp).parse(input),
+        b'S' => long_bytes.map(keep).map(Value::Text).parse(input),
+        b'x' => long_bytes.map(keep).map(Value::Bytes).parse(input),
+        b'A' => {
+            let items = |input| all(input, depth + 1, |input| value(input, keep, depth + 1));
+            long_bytes.and_then(items).map(Value::Array).parse(input)
+        }
+        b'F' => {
+            let entries = |input| table(input, keep, depth + 1);
+            long_bytes.and_then(entries).map(Value::Table).parse(input)
+        }
+        unknown => Malformed::ValueType(unknown).fail(),
+    }
+}
+
+/// Why a value cannot be sent.
+#[derive(Debug, thiserror::Error)]
+enum Unsendable {
+    #[error("has a name of {0} bytes; the limit is 255")]
+    LongName(usize),
+    #[error("holds NaN or infinity, which would make the broker close the connection")]
+    NotFinite,
+    #[error("nests deeper than {MAX_NESTING} levels")]
+    TooDeep,
+}
+
+/// Appends one entry. After an error, `out` may end in part of it.
+#[inline]
+pub(super) fn put_entry(out: &mut Vec<u8>, role: &str, name: &[u8], value: &Value) -> Result<()> {
+    put_named(out, name, value, 1).map_err(|why| {
+        Error::invalid(format!("the {role} {:?} {why}", ShortStr(&name[..name.len().min(64)])))
+    })
+}
+
+#[inline]
+fn put_named(
+    out: &mut Vec<u8>,
+    name: &[u8],
+    value: &Value,
+    depth: usize,
+) -> Result<(), Unsendable> {
+    out.push(name.len().try_into().map_err(|_| Unsendable::LongName(name.len()))?);
+    out.put_slice(name);
+    put_value(out, value, depth)
+}
+
+fn put_value(out: &mut Vec<u8>, value: &Value, depth: usize) -> Result<(), Unsendable> {
+    match value {
+        Value::Void => out.push(b'V'),
+        Value::Bool(flag) => tagged(out, b't').push(u8::from(*flag)),
+        Value::I8(number) => tagged(out, b'b').put_i8(*number),
+        Value::U8(number) => tagged(out, b'B').put_u8(*number),
+        Value::I16(number) => tagged(out, b's').put_i16(*number),
+        Value::U16(number) => tagged(out, b'u').put_u16(*number),
+        Value::I32(number) => tagged(out, b'I').put_i32(*number),
+        Value::U32(number) => tagged(out, b'i').put_u32(*number),
+        Value::I64(number) => tagged(out, b'l').put_i64(*number),
+        Value::F32(number) if number.is_finite() => tagged(out, b'f').put_f32(*number),
+        Value::F64(number) if number.is_finite() => tagged(out, b'd').put_f64(*number),
+        Value::F32(_) | Value::F64(_) => return Err(Unsendable::NotFinite),
+        Value::Decimal { scale, value } => {
+            tagged(out, b'D').push(*scale);
+            out.put_u32(*value);
+        }
+        Value::Timestamp(seconds) => tagged(out, b'T').put_u64(*seconds),
+        Value::Text(text) => put_long_bytes(tagged(out, b'S'), text),
+        Value::Bytes(bytes) => put_long_bytes(tagged(out, b'x'), bytes),
+        Value::Array(_) | Value::Table(_) if depth >= MAX_NESTING => {
+            return Err(Unsendable::TooDeep);
+        }
+        Value::Array(items) => sized(tagged(out, b'A'), |out| {
+            items.iter().try_for_each(|item| put_value(out, item, depth + 1))
+        })?,
+        Value::Table(table) => sized(tagged(out, b'F'), |out| {
+            table.iter().try_for_each(|(name, value)| put_named(out, name, value, depth + 1))
+        })?,
+    }
+    Ok(())
+}
+
+fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
+    out.push(tag);
+    out
+}
+
+/// Writes `contents` behind their length.
+fn sized<T>(out: &mut Vec<u8>, contents: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    out.put_u32(0);
+    let start = out.len();
+    let result = contents(out);
+    let length = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    result
+}

@@ -1,0 +1,115 @@
+//! The values that a field table can hold.
+
+use bytes::Bytes;
+
+use super::table::Table;
+
+/// A header or argument, with the type that RabbitMQ gives it.
+///
+/// Rust's text converts to [`Text`](Self::Text) and its byte slices to [`Bytes`](Self::Bytes).
+/// The protocol has no unsigned 64-bit integer, and RabbitMQ has no short string in tables.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// No value (`V`).
+    Void,
+    /// A boolean (`t`).
+    Bool(bool),
+    /// A signed 8-bit integer (`b`).
+    I8(i8),
+    /// An unsigned 8-bit integer (`B`).
+    U8(u8),
+    /// A signed 16-bit integer (`s`).
+    I16(i16),
+    /// An unsigned 16-bit integer (`u`).
+    U16(u16),
+    /// A signed 32-bit integer (`I`).
+    I32(i32),
+    /// An unsigned 32-bit integer (`i`).
+    U32(u32),
+    /// A signed 64-bit integer (`l`, and `L` when read).
+    I64(i64),
+    /// A 32-bit float (`f`). Only finite ones can be sent.
+    F32(f32),
+    /// A 64-bit float (`d`). Only finite ones can be sent.
+    F64(f64),
+    /// `value` ÷ 10^`scale` (`D`).
+    Decimal {
+        /// The number of decimal places.
+        scale: u8,
+        /// The digits, unsigned as RabbitMQ reads them.
+        value: u32,
+    },
+    /// Seconds since the Unix epoch (`T`).
+    Timestamp(u64),
+    /// A long string (`S`): usually UTF-8, but RabbitMQ does not check.
+    Text(Bytes),
+    /// A byte array (`x`).
+    Bytes(Bytes),
+    /// A list (`A`).
+    Array(Vec<Value>),
+    /// A nested table (`F`).
+    Table(Table),
+}
+
+impl Value {
+    /// The text, if this is a long string in UTF-8.
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => str::from_utf8(text).ok(),
+            _ => None,
+        }
+    }
+
+    /// The bytes of a long string or a byte array.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Text(bytes) | Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// The number, if this is an integer of any width.
+    pub fn as_i64(&self) -> Option<i64> {
+        match *self {
+            Self::I8(number) => Some(number.into()),
+            Self::U8(number) => Some(number.into()),
+            Self::I16(number) => Some(number.into()),
+            Self::U16(number) => Some(number.into()),
+            Self::I32(number) => Some(number.into()),
+            Self::U32(number) => Some(number.into()),
+            Self::I64(number) => Some(number),
+            _ => None,
+        }
+    }
+}
+
+macro_rules! conversions {
+    ($($from:ty => |$value:pat_param| $into:expr;)*) => {$(
+        impl From<$from> for Value {
+            fn from($value: $from) -> Self {
+                $into
+            }
+        }
+    )*};
+}
+
+conversions! {
+    bool => |value| Self::Bool(value);
+    i8 => |value| Self::I8(value);
+    u8 => |value| Self::U8(value);
+    i16 => |value| Self::I16(value);
+    u16 => |value| Self::U16(value);
+    i32 => |value| Self::I32(value);
+    u32 => |value| Self::U32(value);
+    i64 => |value| Self::I64(value);
+    f32 => |value| Self::F32(value);
+    f64 => |value| Self::F64(value);
+    &str => |text| Self::Text(Bytes::copy_from_slice(text.as_bytes()));
+    &String => |text| text.as_str().into();
+    String => |text| Self::Text(text.into());
+    &[u8] => |bytes| Self::Bytes(Bytes::copy_from_slice(bytes));
+    Vec<u8> => |bytes| Self::Bytes(bytes.into());
+    Bytes => |bytes| Self::Bytes(bytes);
+    Vec<Value> => |items| Self::Array(items);
+    Table => |table| Self::Table(table);
+}
