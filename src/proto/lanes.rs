@@ -1,0 +1,219 @@
+//! All lanes of a session, the channel numbers that they hold, and whose turn it is to write.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::callers::CallerId;
+use super::calls::{Asker, Request};
+use super::context::Context;
+use super::lane::{Channel, Lane, Purpose};
+use super::loss::{Loss, Scope};
+use super::publishes::BATCH_BYTES;
+use super::slab::Slab;
+use super::topology::Entity;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::{Frame, Outbox};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LaneId(usize);
+
+impl LaneId {
+    const BUILDING: Self = Self(0);
+    /// The lane for the requests of queue and exchange handles. Every session has it.
+    pub const REQUESTS: Self = Self(1);
+}
+
+/// Which lanes may write now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    Shut,
+    BuildingOnly,
+    Open,
+}
+
+pub struct Lanes {
+    lanes: Slab<Lane>,
+    /// The holder of each channel number, less one.
+    numbers: Slab<LaneId>,
+    channel_max: u16,
+    /// Lanes that may have something to do.
+    listed: VecDeque<LaneId>,
+    /// Lanes that wait for the gate to open, or for a channel number.
+    parked: Vec<LaneId>,
+    gate: Gate,
+}
+
+impl Lanes {
+    pub fn new() -> Self {
+        let mut lanes = Slab::default();
+        lanes.insert(Lane::new(Purpose::Building, None));
+        lanes.insert(Lane::new(Purpose::Requests, None));
+        let (listed, parked) = (VecDeque::new(), Vec::new());
+        Self { lanes, numbers: Slab::default(), channel_max: 0, listed, parked, gate: Gate::Shut }
+    }
+
+    pub fn add(&mut self, purpose: Purpose, opener: Option<CallerId>) -> LaneId {
+        let id = LaneId(self.lanes.insert(Lane::new(purpose, opener)));
+        self.touch(id);
+        id
+    }
+
+    #[inline]
+    pub fn get(&mut self, id: LaneId) -> &mut Lane {
+        &mut self.lanes[id.0]
+    }
+
+    /// Like [`get`](Self::get), for a change after which the lane may have something to write.
+    #[inline]
+    pub fn touch(&mut self, id: LaneId) -> &mut Lane {
+        let lane = &mut self.lanes[id.0];
+        if !std::mem::replace(&mut lane.is_listed, true) {
+            self.listed.push_back(id);
+        }
+        lane
+    }
+
+    /// Touches and changes every lane.
+    pub fn each(&mut self, mut change: impl FnMut(LaneId, &mut Lane)) {
+        for (index, lane) in self.lanes.iter_mut() {
+            change(LaneId(index), lane);
+            if !std::mem::replace(&mut lane.is_listed, true) {
+                self.listed.push_back(LaneId(index));
+            }
+        }
+    }
+
+    pub fn all(&self, test: impl Fn(&Lane) -> bool) -> bool {
+        self.lanes.values().all(test)
+    }
+
+    pub fn build(&mut self, request: Request, asker: Asker) {
+        self.touch(LaneId::BUILDING).call(request, asker);
+    }
+
+    /// Builds start over on a new connection, and what they deleted went with the old one.
+    pub fn forget_builds(&mut self) {
+        self.get(LaneId::BUILDING).calls = Default::default();
+    }
+
+    pub fn repaired(
+        &mut self,
+        id: LaneId,
+        entity: &Arc<Entity>,
+        result: &Result<()>,
+        cx: &mut Context,
+    ) {
+        if self.lanes.get_mut(id.0).is_some() {
+            self.touch(id).repaired(entity, result, cx);
+        }
+    }
+
+    /// `channel_max` is the negotiated one, where 0 means no limit.
+    pub fn connected(&mut self, channel_max: u16) {
+        self.channel_max = if channel_max == 0 { u16::MAX } else { channel_max };
+    }
+
+    pub fn disconnected(&mut self, loss: &Loss, cx: &mut Context) {
+        self.numbers = Slab::default();
+        self.each(|_, lane| {
+            lane.channel = Channel::None;
+            lane.interrupt(loss, cx);
+        });
+    }
+
+    pub fn end(&mut self, loss: &Loss, cx: &mut Context) {
+        self.each(|_, lane| {
+            lane.channel = Channel::None;
+            lane.end(loss, &loss.error, cx);
+        });
+    }
+
+    #[inline]
+    pub fn receive(&mut self, frame: Frame<Bytes>, cx: &mut Context) -> Result<()> {
+        let index = usize::from(frame.channel) - 1;
+        let Some(&mut id) = self.numbers.get_mut(index) else {
+            return Err(Error::protocol(format_args!(
+                "a frame on the closed channel {}",
+                index + 1
+            )));
+        };
+        let lane = self.touch(id);
+        lane.receive(frame, cx)?;
+        if lane.channel == Channel::None {
+            self.numbers.remove(index);
+            self.unpark();
+        }
+        Ok(())
+    }
+
+    /// Gives each listed lane a turn. Returns whether any has more to write than fitted.
+    ///
+    /// Without `out`, while the last batch is still being written, only clocks are started.
+    pub fn stage(&mut self, gate: Gate, mut out: Option<&mut Outbox>, cx: &mut Context) -> bool {
+        if std::mem::replace(&mut self.gate, gate) != gate {
+            self.unpark();
+        }
+        for _ in 0..self.listed.len() {
+            let Some(id) = self.listed.pop_front() else { break };
+            let lane = &mut self.lanes[id.0];
+            lane.publishes.date(cx);
+            let has_more = out.as_deref_mut().is_none_or(|out| self.turn(id, out, cx));
+            let lane = &mut self.lanes[id.0];
+            if has_more {
+                self.listed.push_back(id);
+            } else if lane.is_released && lane.channel == Channel::None && !lane.has_work() {
+                self.lanes.remove(id.0);
+            } else {
+                lane.is_listed = false;
+            }
+        }
+        !self.listed.is_empty()
+    }
+
+    fn turn(&mut self, id: LaneId, out: &mut Outbox, cx: &mut Context) -> bool {
+        let lane = &self.lanes[id.0];
+        if lane.channel == Channel::None && !(lane.has_work() && self.open(id, cx)) {
+            return false;
+        }
+        let lane = &mut self.lanes[id.0];
+        lane.stage(out, cx);
+        out.remaining() >= BATCH_BYTES && lane.publishes.oldest_unsent().is_some()
+    }
+
+    /// Gives the lane a channel, or parks it until it can have one, or fails its work.
+    fn open(&mut self, id: LaneId, cx: &mut Context) -> bool {
+        let may_open = match self.gate {
+            Gate::Shut => false,
+            Gate::BuildingOnly => id == LaneId::BUILDING,
+            Gate::Open => true,
+        };
+        let number = u16::try_from(self.numbers.vacancy() + 1).ok();
+        if let (true, Some(number)) =
+            (may_open, number.filter(|number| *number <= self.channel_max))
+        {
+            self.numbers.insert(id);
+            self.lanes[id.0].open(number);
+            return true;
+        }
+        if !may_open || !self.all(|lane| !lane.will_free_its_number()) {
+            if !std::mem::replace(&mut self.lanes[id.0].is_parked, true) {
+                self.parked.push(id);
+            }
+            return false;
+        }
+        let text = format!("all {} channels of the connection are in use", self.channel_max);
+        let error = Error::new(ErrorKind::Limit, text);
+        self.lanes[id.0].fail_work(&Loss::blameless(Scope::Channel, error.clone()), &error, cx);
+        false
+    }
+
+    fn unpark(&mut self) {
+        for id in std::mem::take(&mut self.parked) {
+            if self.lanes.get_mut(id.0).is_some() {
+                self.touch(id).is_parked = false;
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The deliveries of one channel that the broker still counts as unacknowledged.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Instant;
+
+use super::context::Context;
+use super::subscription::SubscriptionId;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::Outbox;
+use crate::wire::method::{BasicAck, BasicNack, BasicReject};
+
+/// Names one delivery on one channel. Tags start again on each, so the tag alone is not enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    epoch: u64,
+    tag: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Ack,
+    /// Back to the queue as a failure, which counts toward a delivery limit.
+    Requeue,
+    /// [`Requeue`](Self::Requeue), but not before this time.
+    RequeueAt(Instant),
+    /// Back to the queue unstarted, which from RabbitMQ 4.3 does not count.
+    HandBack,
+    /// To the dead-letter exchange, if there is one.
+    Reject,
+    /// Unacknowledged until this subscription, or else the channel, ends.
+    Hold(Option<SubscriptionId>),
+}
+
+#[derive(Clone, Copy)]
+struct Unsettled {
+    tag: u64,
+    stream_offset: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    epoch: u64,
+    last_tag: u64,
+    /// Sorted by tag.
+    unsettled: VecDeque<Unsettled>,
+    /// Settled here, but not yet written.
+    acks: Vec<u64>,
+    refusals: Vec<(u64, Settlement)>,
+    paused: BinaryHeap<Reverse<(Instant, u64)>>,
+    held: Vec<(SubscriptionId, u64)>,
+    /// A rollback makes acked tags unsettled again, and a `multiple` ack would then cover them.
+    pub in_transaction: bool,
+    /// A stream cannot take a message back; it has to be read again from that offset.
+    pub wants_rewind: bool,
+}
+
+impl Ledger {
+    #[inline]
+    pub fn record(&mut self, tag: u64, stream_offset: Option<u64>) -> Result<Receipt> {
+        if tag <= self.last_tag {
+            return Err(Error::protocol("delivery tags out of order"));
+        }
+        self.last_tag = tag;
+        self.unsettled.push_back(Unsettled { tag, stream_offset });
+        Ok(Receipt { epoch: self.epoch, tag })
+    }
+
+    #[inline]
+    pub fn is_current(&self, receipt: Receipt) -> bool {
+        receipt.epoch == self.epoch
+    }
+
+    #[inline]
+    pub fn settle(&mut self, receipt: Receipt, how: Settlement, cx: &mut Context) -> Result<()> {
+        if !self.is_current(receipt) {
+            let text =
+                "the delivery is stale: its channel is gone, and the broker has taken it back";
+            return Err(Error::new(ErrorKind::Stale, text));
+        }
+        match how {
+            Settlement::Hold(holder) => {
+                self.held.extend(holder.map(|holder| (holder, receipt.tag)))
+            }
+            Settlement::RequeueAt(time) => {
+                self.paused.push(Reverse((time, receipt.tag)));
+                cx.timer.wake_at(time);
+            }
+            _ => self.settle_now(receipt.tag, how),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn settle_now(&mut self, tag: u64, how: Settlement) {
+        let position = match self.unsettled.front() {
+            Some(oldest) if oldest.tag == tag => Ok(0),
+            _ => self.unsettled.binary_search_by_key(&tag, |unsettled| unsettled.tag),
+        };
+        let Ok(position) = position else { return };
+        // Up to RabbitMQ 3.12, refusing a stream's message closes the connection.
+        match (how, self.unsettled[position].stream_offset) {
+            (Settlement::Ack, _) | (Settlement::Reject, Some(_)) => self.acks.push(tag),
+            (_, Some(_)) => return self.wants_rewind = true,
+            (_, None) => self.refusals.push((tag, how)),
+        }
+        if position == 0 {
+            self.unsettled.pop_front();
+        } else {
+            self.unsettled.remove(position);
+        }
+    }
+
+    /// Hands back what `holder` has held.
+    pub fn release(&mut self, holder: SubscriptionId) {
+        let released: Vec<_> = self.held.extract_if(.., |(by, _)| *by == holder).collect();
+        released.into_iter().for_each(|(_, tag)| self.settle_now(tag, Settlement::HandBack));
+    }
+
+    pub fn sweep(&mut self, cx: &mut Context) {
+        while let Some(&Reverse((time, tag))) = self.paused.peek()
+            && cx.timer.is_due(time, cx.now)
+        {
+            self.paused.pop();
+            self.settle_now(tag, Settlement::Requeue);
+        }
+    }
+
+    /// Writes what was settled. Acks below the oldest unsettled tag merge into one, which names a
+    /// tag that is itself among them: the broker refuses a `multiple` ack of a settled tag.
+    pub fn stage(&mut self, channel: u16, out: &mut Outbox) {
+        for (delivery_tag, how) in self.refusals.drain(..) {
+            if how == Settlement::HandBack {
+                out.method(channel, &BasicNack { delivery_tag, multiple: false, requeue: true });
+            } else {
+                let requeue = how == Settlement::Requeue;
+                out.method(channel, &BasicReject { delivery_tag, requeue });
+            }
+        }
+        let oldest = self.unsettled.front().map_or(u64::MAX, |unsettled| unsettled.tag);
+        let merge_below = if self.in_transaction { 0 } else { oldest };
+        if let Some(&delivery_tag) = self.acks.iter().filter(|tag| **tag < merge_below).max() {
+            out.method(channel, &BasicAck { delivery_tag, multiple: true });
+        }
+        for delivery_tag in self.acks.drain(..).filter(|tag| *tag >= merge_below) {
+            out.method(channel, &BasicAck { delivery_tag, multiple: false });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unsettled.is_empty()
+    }
+
+    pub fn was_used(&self) -> bool {
+        self.last_tag > 0
+    }
+
+    pub fn unwritten_acks(&self) -> usize {
+        self.acks.len()
+    }
+
+    /// The offset of the oldest unsettled message, if this channel reads a stream.
+    pub fn oldest_offset(&self) -> Option<u64> {
+        self.unsettled.front()?.stream_offset
+    }
+
+    /// Makes every receipt stale, as the broker has taken the messages back.
+    pub fn forget_all(&mut self) {
+        *self =
+            Self { epoch: self.epoch + 1, in_transaction: self.in_transaction, ..Self::default() };
+    }
+}

@@ -1,0 +1,254 @@
+//! One consumer: its place on the broker, and the deliveries that it has not yet taken.
+
+use std::collections::VecDeque;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::assembly::Content;
+use super::callers::{CallerId, Reply};
+use super::calls::{OnLoss, Request};
+use super::context::{Context, remember};
+use super::later;
+use super::ledger::Receipt;
+use super::recovery::RETRY;
+use super::topology::Entity;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
+use crate::wire::{EncodedTable, Name, Table, Value};
+
+/// What may pile up for a consumer that the broker sends to without a prefetch limit.
+const UNLIMITED_MESSAGES: usize = 65_536;
+const UNLIMITED_BYTES: usize = 256 << 20;
+
+/// How long a consumer waits for another connection to let go of its queue. The broker drops a
+/// dead one after three heartbeats, and its own default is a minute.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5 * 60);
+
+/// The consume argument that says where to start, and the header that says where a message lies.
+pub const STREAM_OFFSET: &str = "x-stream-offset";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SubscriptionId(pub(super) u64);
+
+/// What to ask the broker for.
+#[derive(Clone, Debug, Default)]
+pub struct Consume {
+    /// Unused on a lane that has an entity, whose name can change.
+    pub queue: Name,
+    pub tag: Option<Name>,
+    /// `None` leaves the channel's prefetch as it is.
+    pub prefetch: Option<u16>,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub arguments: Table,
+    /// For a stream: where to start again if nothing was received before an interruption.
+    pub stream_restart: Option<Value>,
+}
+
+#[derive(Debug)]
+pub struct Arrival {
+    pub content: Content,
+    /// `None` if the broker expects no settlement.
+    pub receipt: Option<Receipt>,
+    pub redelivered: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum State {
+    /// To be started when there is a channel.
+    Wanted,
+    Starting,
+    Active,
+    /// Cancelled by the broker, and about to lose its channel.
+    Revoked,
+    Paused(Instant),
+    /// Waits for its queue to be made sure of.
+    Repairing,
+    Cancelling,
+    Ended(Result<()>),
+}
+
+pub struct Subscription {
+    pub id: SubscriptionId,
+    pub tag: Name,
+    pub state: State,
+    /// Whether the user's handle is gone.
+    pub dropped: bool,
+    pub interruptions: u64,
+    consume: Consume,
+    /// Who waits for the first start.
+    starter: Option<CallerId>,
+    failures: u32,
+    failing_since: Option<Instant>,
+    next_offset: Option<u64>,
+    inbox: VecDeque<Arrival>,
+    inbox_bytes: usize,
+    waker: Option<Waker>,
+}
+
+impl Subscription {
+    pub fn new(id: SubscriptionId, tag: Name, consume: Consume, starter: CallerId) -> Self {
+        Self {
+            id,
+            tag,
+            state: State::Wanted,
+            dropped: false,
+            interruptions: 0,
+            consume,
+            starter: Some(starter),
+            failures: 0,
+            failing_since: None,
+            next_offset: None,
+            inbox: VecDeque::new(),
+            inbox_bytes: 0,
+            waker: None,
+        }
+    }
+
+    pub fn is_ended(&self) -> bool {
+        matches!(self.state, State::Ended(_))
+    }
+
+    pub fn no_ack(&self) -> bool {
+        self.consume.no_ack
+    }
+
+    pub fn reads_stream(&self) -> bool {
+        self.consume.stream_restart.is_some()
+    }
+
+    /// The optional `basic.qos`, and the `basic.consume`.
+    pub fn requests(
+        &self,
+        entity: Option<&Entity>,
+        cx: &Context,
+    ) -> Result<(Option<Request>, Request)> {
+        let Consume { prefetch, no_ack, exclusive, .. } = self.consume;
+        let qos = prefetch.map(|prefetch_count| BasicQos { prefetch_count, ..Default::default() });
+        let queue = entity.map_or(self.consume.queue.clone(), |entity| entity.name().into_owned());
+        let arguments = EncodedTable::new("consume argument", &self.consume.arguments)?;
+        let (queue, consumer_tag, arguments) = (queue.short(), self.tag.short(), arguments.raw());
+        let consume = BasicConsume {
+            queue,
+            consumer_tag,
+            no_ack,
+            exclusive,
+            arguments,
+            ..Default::default()
+        };
+        let consume = Request::new(&consume, OnLoss::Moot);
+        cx.frame_limit.check("the consume arguments", consume.payload.len())?;
+        Ok((qos.map(|qos| Request::new(&qos, OnLoss::Moot)), consume))
+    }
+
+    pub fn cancel_request(&self) -> Request {
+        Request::new(&BasicCancel { consumer_tag: self.tag.short(), no_wait: false }, OnLoss::Moot)
+    }
+
+    pub fn started(&mut self, cx: &mut Context) {
+        if matches!(self.state, State::Starting) {
+            (self.state, self.failures, self.failing_since) = (State::Active, 0, None);
+        }
+        if let Some(starter) = self.starter.take() {
+            cx.answer(starter, Ok(Reply::Done));
+        }
+    }
+
+    /// The offset of a message from a stream.
+    #[inline]
+    pub fn note_offset(&mut self, content: &Content) -> Option<u64> {
+        self.consume.stream_restart.as_ref()?;
+        let offset = content.count_header(STREAM_OFFSET)?;
+        self.next_offset = Some(offset + 1);
+        Some(offset)
+    }
+
+    #[inline]
+    pub fn push(&mut self, arrival: Arrival, cx: &mut Context) {
+        self.inbox_bytes += arrival.content.body.len();
+        self.inbox.push_back(arrival);
+        cx.wakeups.add(&mut self.waker);
+    }
+
+    /// The error with which to cancel a consumer that has no prefetch limit and does not keep up.
+    #[inline]
+    pub fn overflow(&self, channel_is_limited: bool) -> Option<Error> {
+        let is_limited = channel_is_limited && !self.consume.no_ack;
+        let is_full = self.inbox.len() > UNLIMITED_MESSAGES || self.inbox_bytes > UNLIMITED_BYTES;
+        let text = "the consumer was cancelled: it has no prefetch limit, and over 65,536 messages \
+                    or 256 MiB were waiting for it";
+        (!is_limited && is_full && !self.is_ended()).then(|| Error::new(ErrorKind::Limit, text))
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Arrival> {
+        let arrival = self.inbox.pop_front()?;
+        self.inbox_bytes -= arrival.content.body.len();
+        Some(arrival)
+    }
+
+    /// With an empty inbox: how the consumer ended, if it has.
+    pub fn poll_end(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        if let State::Ended(result) = &self.state {
+            return Poll::Ready(result.clone());
+        }
+        remember(&mut self.waker, waker);
+        Poll::Pending
+    }
+
+    pub fn end(&mut self, result: Result<()>, cx: &mut Context) {
+        if let Some(starter) = self.starter.take() {
+            let closed = || Error::new(ErrorKind::Closed, "the client is closed");
+            cx.answer(starter, Err(result.clone().err().unwrap_or_else(closed)));
+        }
+        if !self.is_ended() {
+            self.state = State::Ended(result);
+            cx.wakeups.add(&mut self.waker);
+        }
+    }
+
+    /// Drops the waiting deliveries that the broker takes back with their channel.
+    pub fn forget_deliveries(&mut self) {
+        self.inbox.retain(|arrival| arrival.receipt.is_none());
+        self.inbox_bytes = self.inbox.iter().map(|arrival| arrival.content.body.len()).sum();
+    }
+
+    /// Keeps the waiting deliveries of a queue that has ended with its connection: these are the
+    /// only copies. Beyond the prefetch count, those from earlier connections go.
+    pub fn rescue_deliveries(&mut self) {
+        self.inbox.iter_mut().for_each(|arrival| arrival.receipt = None);
+        while self.inbox.len() > usize::from(self.consume.prefetch.unwrap_or(u16::MAX)) {
+            self.pop();
+        }
+    }
+
+    /// Makes the next start of a stream consumer continue with the oldest unsettled message.
+    pub fn bookmark(&mut self, oldest_unsettled: Option<u64>) {
+        self.next_offset = oldest_unsettled.or(self.next_offset);
+        let offset = self.next_offset.map(|offset| Value::I64(offset.cast_signed()));
+        if let Some(restart) = &self.consume.stream_restart {
+            self.consume.arguments.insert(STREAM_OFFSET, offset.unwrap_or_else(|| restart.clone()));
+        }
+    }
+
+    /// Tries again after a pause, during which the queue may settle.
+    pub fn pause(&mut self, cx: &mut Context) {
+        self.failures += 1;
+        let until = later(cx.now, RETRY.delay(self.failures));
+        cx.timer.wake_at(until);
+        self.state = State::Paused(until);
+    }
+
+    /// The broker has refused a start, or a repair. Either tries again or ends with `error`.
+    pub fn refused(&mut self, error: Error, entity: &Entity, cx: &mut Context) {
+        let can_repair = error.is_missing() && entity.can_create();
+        let since = *self.failing_since.get_or_insert(cx.now);
+        let retry = match self.starter {
+            // An auto-delete queue goes with its last consumer, while its handle lives on.
+            Some(_) => can_repair && self.failures == 0,
+            None if error.is_locked() => cx.now < later(since, LOCK_PATIENCE),
+            None => can_repair || error.is_retryable(),
+        };
+        if retry { self.pause(cx) } else { self.end(Err(error), cx) }
+    }
+}
