@@ -1,1 +1,50 @@
-//! A RabbitMQ client.
+//! A RabbitMQ (AMQP 0-9-1) client on tokio whose `Ok` can be trusted and whose calls never hang.
+//!
+//! ```no_run
+//! # async fn example() -> leveret::Result<()> {
+//! let client = leveret::connect("amqp://localhost").await?;
+//! let jobs = client.queue("jobs").await?;
+//! jobs.publish("hello").await?; // persistent, routed and confirmed
+//!
+//! let mut consumer = jobs.consume().await?;
+//! if let Some(delivery) = consumer.recv().await? {
+//!     println!("{}", delivery.text()?);
+//!     delivery.ack()?;
+//! }
+//! client.close().await
+//! # }
+//! ```
+//!
+//! Start with [`connect`] or [`Client::builder`]. A [`Queue`] and an [`Exchange`] publish
+//! [`Message`]s and make [`Consumer`]s, and all of them carry on after a lost connection. A
+//! [`Channel`] speaks the plain protocol.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "internals"), warn(missing_docs))]
+
+mod client;
+mod config;
+pub mod endpoint;
+mod error;
+mod io;
+pub mod jobs;
+mod proto;
+mod wire;
+
+pub use client::{
+    Builder, Channel, Client, Confirm, ConsumeOptions, Consumer, Delivery, Events, Exchange,
+    ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect, testing,
+};
+pub use config::{Backoff, Credentials, Mechanism, Pem};
+pub use error::{Error, ErrorKind, ReplyCode, Result};
+pub use proto::{BrokerInfo, Counters, Event, Status};
+pub use wire::{Message, Properties, Property, ShortStr, Table, Value};
+
+/// The inner layers, for this project's own simulation, fuzzers and benchmarks. Not a stable API.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::config::{Config, Options};
+    pub use crate::proto::*;
+    pub use crate::wire::*;
+}

@@ -21,11 +21,7 @@ async fn a_vhost_counts_the_messages_and_consumers_of_both_queue_types() {
 
     for queue in ["classic", "quorum"] {
         let counts = async || {
-            (
-                vhost.ready(queue).await,
-                vhost.unacked(queue).await,
-                vhost.consumers(queue).await,
-            )
+            (vhost.ready(queue).await, vhost.unacked(queue).await, vhost.consumers(queue).await)
         };
         for _ in 0..3 {
             client.publish("", queue, &Content::new("job")).await;
@@ -106,10 +102,7 @@ log_in("certificate", pika.credentials.ExternalCredentials(), True)
 
     python_with_pika(LOG_IN, &[&port, vhost.name(), certs.to_str().unwrap()]).await;
     assert_eq!(vhost.queues().await, ["certificate", "password"]);
-    let start = format!(
-        "amqps://guest:guest@localhost:{port}/{}?cacertfile=",
-        vhost.name()
-    );
+    let start = format!("amqps://guest:guest@localhost:{port}/{}?cacertfile=", vhost.name());
     assert!(vhost.tls_url_via(&proxy).starts_with(&start));
 }
 
@@ -126,10 +119,7 @@ async fn the_exclusive_broker_blocks_dies_and_is_sound_for_the_next_turn() {
     assert_eq!(client.link.frames_until_closed().await, []);
     broker.start().await;
     let mut client = RawClient::connect(&vhost).await;
-    eventually_eq("the queue to recover", 1, async || {
-        vhost.ready("kept").await
-    })
-    .await;
+    eventually_eq("the queue to recover", 1, async || vhost.ready("kept").await).await;
 
     broker.set_memory_alarm(true).await;
     client.submit("", "kept", &Content::new("blocked")).await;
@@ -138,9 +128,7 @@ async fn the_exclusive_broker_blocks_dies_and_is_sound_for_the_next_turn() {
 
     let broker = Broker::exclusive().await;
     assert_eq!(
-        broker
-            .eval("{rabbit_alarm:get_alarms(), rabbit_vhost:list_names()}")
-            .await,
+        broker.eval("{rabbit_alarm:get_alarms(), rabbit_vhost:list_names()}").await,
         r#"{[],[<<"/">>]}"#
     );
 }
@@ -155,11 +143,7 @@ fn with_broker_passes_on_input_and_status_and_leaves_nothing() {
         .unwrap();
     run.stdin.take().unwrap().write_all(b"input\n").unwrap();
     let mut printed = String::new();
-    run.stdout
-        .take()
-        .unwrap()
-        .read_to_string(&mut printed)
-        .unwrap();
+    run.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
 
     assert_eq!(run.wait().unwrap().code(), Some(7));
     let folder = printed.strip_prefix("input\n").unwrap().trim_end();
@@ -177,9 +161,7 @@ async fn connect_through(proxy: &Proxy, peer: &Peer) -> (RawClient, Session) {
 
 /// A short wait can only miss a fault; it cannot fail a sound proxy.
 async fn hears_nothing(session: &mut Session) -> bool {
-    timeout(Duration::from_millis(100), session.next_frame())
-        .await
-        .is_err()
+    timeout(Duration::from_millis(100), session.next_frame()).await.is_err()
 }
 
 #[tokio::test]
@@ -193,10 +175,7 @@ async fn a_peer_answers_as_scripted_and_the_proxy_records_the_client() {
     let publish = session.next_publish().await;
     assert_eq!((&*publish.exchange, &*publish.routing_key), ("logs", "key"));
     session.return_unroutable(&publish).await;
-    assert_eq!(
-        client.link.expect(method::BASIC_RETURN).await.read().u16(),
-        312
-    );
+    assert_eq!(client.link.expect(method::BASIC_RETURN).await.read().u16(), 312);
     assert_eq!(client.link.expect_content().await, content);
 
     let (tag, (channel, granted)) =
@@ -208,11 +187,7 @@ async fn a_peer_answers_as_scripted_and_the_proxy_records_the_client() {
 
     tokio::join!(client.close(), session.serve_until_closed());
     assert_eq!(proxy.sent_methods(method::BASIC_PUBLISH).len(), 1);
-    assert!(
-        proxy
-            .sent_on(0)
-            .contains(&Frame::header(1, 9000, &content.properties))
-    );
+    assert!(proxy.sent_on(0).contains(&Frame::header(1, 9000, &content.properties)));
     drop(session);
     eventually("the relay ends", async || proxy.open() == 0).await;
 }
@@ -260,10 +235,7 @@ async fn a_proxy_cuts_one_side_or_both_or_after_a_frame() {
     proxy.cut_next_after(6);
     let (mut client, mut session) = connect_through(&proxy, &peer).await;
     let frames = [Frame::body(1, b"sixth"), Frame::body(1, b"seventh")];
-    client
-        .link
-        .send_bytes(&frames.each_ref().map(Frame::encode).concat())
-        .await;
+    client.link.send_bytes(&frames.each_ref().map(Frame::encode).concat()).await;
     assert_eq!(session.frames_until_closed().await, frames[..1]);
     assert_eq!(client.link.next_frame().await, None);
 }
@@ -279,16 +251,9 @@ async fn a_proxy_turns_clients_away_and_then_sends_them_elsewhere() {
     assert_eq!(proxy.accepted(), 1);
 
     proxy.refuse();
-    eventually_eq(
-        "a refusal",
-        Some(ErrorKind::ConnectionRefused),
-        async || {
-            TcpStream::connect(proxy.address())
-                .await
-                .err()
-                .map(|error| error.kind())
-        },
-    )
+    eventually_eq("a refusal", Some(ErrorKind::ConnectionRefused), async || {
+        TcpStream::connect(proxy.address()).await.err().map(|error| error.kind())
+    })
     .await;
 
     proxy.switch_to(second.address());

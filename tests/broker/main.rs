@@ -3,4 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod basics;
+#[cfg(feature = "cli")]
+mod cli;
+mod endpoints;
+mod faults;
 mod harness;
+mod jobs;

@@ -38,11 +38,7 @@ impl Deref for Turn {
 type LazyNode = OnceLock<Result<Arc<Node>, String>>;
 
 async fn launch_once(node: &'static LazyNode) -> Arc<Node> {
-    off_the_runtime(|| {
-        node.get_or_init(|| Node::launch(&[], None).map(Arc::new))
-            .clone()
-    })
-    .await
+    off_the_runtime(|| node.get_or_init(|| Node::launch(&[], None).map(Arc::new)).clone()).await
 }
 
 impl Broker {
@@ -52,10 +48,7 @@ impl Broker {
     /// The broker that tests use side by side, each in its own [`Vhost`]. It cannot be disrupted.
     pub async fn shared() -> Self {
         static NODE: LazyNode = OnceLock::new();
-        Self {
-            node: launch_once(&NODE).await,
-            shared: true,
-        }
+        Self { node: launch_once(&NODE).await, shared: true }
     }
 
     /// Waits for a turn on a second broker, to stop, kill or alarm. Whatever the last turn left,
@@ -64,19 +57,13 @@ impl Broker {
         static NODE: LazyNode = OnceLock::new();
         static TURNS: Mutex<()> = Mutex::const_new(());
         let lock = TURNS.lock().await;
-        let broker = Self {
-            node: launch_once(&NODE).await,
-            shared: false,
-        };
+        let broker = Self { node: launch_once(&NODE).await, shared: false };
         broker.start().await;
         broker.set_memory_alarm(false).await;
         broker
             .eval(r#"[rabbit_vhost:delete(V, <<"test">>) || V <- rabbit_vhost:list_names(), V /= <<"/">>]"#)
             .await;
-        Turn {
-            broker,
-            _lock: lock,
-        }
+        Turn { broker, _lock: lock }
     }
 
     /// A new broker with these lines added to its `rabbitmq.conf`. It costs seconds of CPU.
@@ -89,9 +76,7 @@ impl Broker {
         let mut members = vec![Self::private(config).await];
         while members.len() < size {
             let member = Self::launch(config, Some(members[0].folder().to_owned())).await;
-            member
-                .control("join", &[members[0].folder().to_str().unwrap()])
-                .await;
+            member.control("join", &[members[0].folder().to_str().unwrap()]).await;
             members.push(member);
         }
         members
@@ -100,10 +85,7 @@ impl Broker {
     async fn launch(config: &[&str], peer: Option<PathBuf>) -> Self {
         let config: Vec<_> = config.iter().map(ToString::to_string).collect();
         let node = off_the_runtime(move || Node::launch(&config, peer.as_deref())).await;
-        Self {
-            node: Arc::new(node),
-            shared: false,
-        }
+        Self { node: Arc::new(node), shared: false }
     }
 
     /// A new, empty vhost.
@@ -193,10 +175,7 @@ impl Broker {
     }
 
     fn assert_private(&self) {
-        assert!(
-            !self.shared,
-            "other tests are using this broker: take `Broker::exclusive()`"
-        );
+        assert!(!self.shared, "other tests are using this broker: take `Broker::exclusive()`");
     }
 
     async fn control(&self, verb: &str, arguments: &[&str]) -> String {

@@ -26,43 +26,22 @@ pub struct Frame {
 impl Frame {
     pub fn method(channel: u16, (class, method): Id, arguments: Fields) -> Self {
         let payload = Fields::new().u16(class).u16(method).raw(arguments).into();
-        Self {
-            kind: FrameKind::Method,
-            channel,
-            payload,
-        }
+        Self { kind: FrameKind::Method, channel, payload }
     }
 
     /// A content header. `properties` are the flags and the values that follow them.
     pub fn header(channel: u16, body_size: u64, properties: &[u8]) -> Self {
         let (class, _) = method::BASIC_PUBLISH;
-        let payload = Fields::new()
-            .u16(class)
-            .u16(0)
-            .u64(body_size)
-            .raw(properties)
-            .into();
-        Self {
-            kind: FrameKind::Header,
-            channel,
-            payload,
-        }
+        let payload = Fields::new().u16(class).u16(0).u64(body_size).raw(properties).into();
+        Self { kind: FrameKind::Header, channel, payload }
     }
 
     pub fn body(channel: u16, bytes: &[u8]) -> Self {
-        Self {
-            kind: FrameKind::Body,
-            channel,
-            payload: bytes.to_vec(),
-        }
+        Self { kind: FrameKind::Body, channel, payload: bytes.to_vec() }
     }
 
     pub fn heartbeat() -> Self {
-        Self {
-            kind: FrameKind::Heartbeat,
-            channel: 0,
-            payload: Vec::new(),
-        }
+        Self { kind: FrameKind::Heartbeat, channel: 0, payload: Vec::new() }
     }
 
     pub fn as_method(&self) -> Option<Method> {
@@ -95,19 +74,8 @@ impl Frame {
             other => panic!("{other} is not a kind of frame"),
         };
         let (channel, size) = (prefix.u16(), prefix.u32() as usize);
-        assert_eq!(
-            *rest.get(size)?,
-            FRAME_END,
-            "a frame ends with the wrong byte"
-        );
-        Some((
-            Self {
-                kind,
-                channel,
-                payload: rest[..size].to_vec(),
-            },
-            FRAME_PREFIX + size + 1,
-        ))
+        assert_eq!(*rest.get(size)?, FRAME_END, "a frame ends with the wrong byte");
+        Some((Self { kind, channel, payload: rest[..size].to_vec() }, FRAME_PREFIX + size + 1))
     }
 }
 
@@ -136,10 +104,7 @@ pub struct Content {
 impl Content {
     /// A body with no properties.
     pub fn new(body: impl Into<Vec<u8>>) -> Self {
-        Self {
-            properties: vec![0, 0],
-            body: body.into(),
-        }
+        Self { properties: vec![0, 0], body: body.into() }
     }
 
     /// A body whose only property is a table of headers with these entries.
@@ -187,8 +152,7 @@ impl Fields {
     }
 
     pub fn long_string(self, bytes: impl AsRef<[u8]>) -> Self {
-        self.u32(bytes.as_ref().len().try_into().unwrap())
-            .raw(bytes)
+        self.u32(bytes.as_ref().len().try_into().unwrap()).raw(bytes)
     }
 
     /// A table of these entries, or an array of these tagged values.

@@ -21,10 +21,7 @@ pub struct Link {
 impl Link {
     pub(super) fn new(socket: TcpStream) -> Self {
         socket.set_nodelay(true).unwrap();
-        Self {
-            socket,
-            unread: Vec::new(),
-        }
+        Self { socket, unread: Vec::new() }
     }
 
     /// The next frame, heartbeats included, or `None` once the other end has hung up.
@@ -71,10 +68,7 @@ impl Link {
     }
 
     pub async fn next_method(&mut self) -> Method {
-        self.expect_frame(FrameKind::Method)
-            .await
-            .as_method()
-            .unwrap()
+        self.expect_frame(FrameKind::Method).await.as_method().unwrap()
     }
 
     /// The next method, which must be this one: `expect(method::BASIC_ACK)` or `expect((60, 80))`.
@@ -104,25 +98,17 @@ impl Link {
             body.extend(frame.payload);
         }
         assert_eq!(body.len(), size, "a body is longer than its header says");
-        Content {
-            properties: fields.rest().to_vec(),
-            body,
-        }
+        Content { properties: fields.rest().to_vec(), body }
     }
 
     pub async fn send(&mut self, channel: u16, id: Id, arguments: Fields) {
-        self.send_frame(&Frame::method(channel, id, arguments))
-            .await;
+        self.send_frame(&Frame::method(channel, id, arguments)).await;
     }
 
     /// Sends the header and the body that follow a method.
     pub async fn send_content(&mut self, channel: u16, content: &Content) {
-        self.send_frame(&Frame::header(
-            channel,
-            content.body.len() as u64,
-            &content.properties,
-        ))
-        .await;
+        self.send_frame(&Frame::header(channel, content.body.len() as u64, &content.properties))
+            .await;
         for piece in content.body.chunks(BODY_FRAME_SIZE) {
             self.send_frame(&Frame::body(channel, piece)).await;
         }

@@ -25,12 +25,8 @@ impl Node {
         output_of(folder.command("configure").args(config))?;
         output_of(&mut folder.command("start"))?;
         let variables = output_of(&mut folder.command("env"))?;
-        let variable = |prefix| {
-            variables
-                .lines()
-                .find_map(|line| line.strip_prefix(prefix))
-                .unwrap()
-        };
+        let variable =
+            |prefix| variables.lines().find_map(|line| line.strip_prefix(prefix)).unwrap();
         Ok(Self {
             folder,
             port: variable("RABBITMQ_PORT=").parse().unwrap(),
@@ -52,10 +48,7 @@ impl Folder {
     fn guarded() -> Result<Self, String> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        let nonce = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap()
-            .subsec_micros();
+        let nonce = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().subsec_micros();
         let path =
             env::temp_dir().join(format!("leveret-broker.{}.{number}.{nonce}", process::id()));
         fs::create_dir(&path).map_err(|error| format!("{}: {error}", path.display()))?;

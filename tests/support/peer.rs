@@ -32,29 +32,18 @@ pub struct Tune {
 
 impl Default for Tune {
     fn default() -> Self {
-        Self {
-            channel_max: 2047,
-            frame_max: 131_072,
-            heartbeat: 60,
-        }
+        Self { channel_max: 2047, frame_max: 131_072, heartbeat: 60 }
     }
 }
 
 impl Tune {
     pub(super) fn fields(self) -> Fields {
-        Fields::new()
-            .u16(self.channel_max)
-            .u32(self.frame_max)
-            .u16(self.heartbeat)
+        Fields::new().u16(self.channel_max).u32(self.frame_max).u16(self.heartbeat)
     }
 
     fn of(method: &Method) -> Self {
         let mut fields = method.read();
-        Self {
-            channel_max: fields.u16(),
-            frame_max: fields.u32(),
-            heartbeat: fields.u16(),
-        }
+        Self { channel_max: fields.u16(), frame_max: fields.u32(), heartbeat: fields.u16() }
     }
 }
 
@@ -96,14 +85,9 @@ impl Peer {
     pub async fn accept_silently(&self) -> Session {
         let (mut socket, _) = in_time("a client", self.0.accept()).await.unwrap();
         let mut header = [0; PROTOCOL_HEADER.len()];
-        in_time("the protocol header", socket.read_exact(&mut header))
-            .await
-            .unwrap();
+        in_time("the protocol header", socket.read_exact(&mut header)).await.unwrap();
         assert_eq!(header, PROTOCOL_HEADER);
-        Session {
-            link: Link::new(socket),
-            names_made: 0,
-        }
+        Session { link: Link::new(socket), names_made: 0 }
     }
 }
 
@@ -140,9 +124,8 @@ impl Session {
 
     /// Sends `connection.start`, and returns the reply.
     pub async fn start(&mut self) -> Method {
-        let capabilities = CAPABILITIES
-            .iter()
-            .fold(Fields::new(), |table, name| table.entry(name, b't').u8(1));
+        let capabilities =
+            CAPABILITIES.iter().fold(Fields::new(), |table, name| table.entry(name, b't').u8(1));
         let properties = Fields::new()
             .entry("capabilities", b'F')
             .table(capabilities)
@@ -225,12 +208,7 @@ impl Session {
             QUEUE_DECLARE => {
                 let mut fields = request.read();
                 let (_reserved, queue) = (fields.u16(), fields.short_string());
-                (
-                    ok,
-                    none.short_string(self.name_or_new(queue, "amq.gen"))
-                        .u32(0)
-                        .u32(0),
-                )
+                (ok, none.short_string(self.name_or_new(queue, "amq.gen")).u32(0).u32(0))
             }
             QUEUE_PURGE | QUEUE_DELETE => (ok, none.u32(0)),
             BASIC_CONSUME => {
@@ -270,12 +248,8 @@ impl Session {
         let mut fields = request.read();
         let (_reserved, _queue, tag) = (fields.u16(), fields.short_string(), fields.short_string());
         let tag = self.name_or_new(tag, "amq.ctag");
-        self.send(
-            request.channel,
-            method::BASIC_CONSUME_OK,
-            Fields::new().short_string(&tag),
-        )
-        .await;
+        self.send(request.channel, method::BASIC_CONSUME_OK, Fields::new().short_string(&tag))
+            .await;
         tag
     }
 
@@ -288,21 +262,13 @@ impl Session {
     }
 
     pub async fn ack(&mut self, channel: u16, sequence: u64, multiple: bool) {
-        self.send(
-            channel,
-            method::BASIC_ACK,
-            Fields::new().u64(sequence).u8(multiple.into()),
-        )
-        .await;
+        self.send(channel, method::BASIC_ACK, Fields::new().u64(sequence).u8(multiple.into()))
+            .await;
     }
 
     pub async fn nack(&mut self, channel: u16, sequence: u64, multiple: bool) {
-        self.send(
-            channel,
-            method::BASIC_NACK,
-            Fields::new().u64(sequence).u8(multiple.into()),
-        )
-        .await;
+        self.send(channel, method::BASIC_NACK, Fields::new().u64(sequence).u8(multiple.into()))
+            .await;
     }
 
     /// Returns a message as unroutable. A broker would go on to ack it.
@@ -312,8 +278,7 @@ impl Session {
             .short_string("NO_ROUTE")
             .short_string(&publish.exchange)
             .short_string(&publish.routing_key);
-        self.send(publish.channel, method::BASIC_RETURN, arguments)
-            .await;
+        self.send(publish.channel, method::BASIC_RETURN, arguments).await;
         self.send_content(publish.channel, &publish.content).await;
     }
 
@@ -331,53 +296,28 @@ impl Session {
 
     /// Cancels a consumer, as when its queue is deleted.
     pub async fn cancel(&mut self, channel: u16, consumer: &str) {
-        self.send(
-            channel,
-            method::BASIC_CANCEL,
-            Fields::new().short_string(consumer).u8(1),
-        )
-        .await;
+        self.send(channel, method::BASIC_CANCEL, Fields::new().short_string(consumer).u8(1)).await;
     }
 
     pub async fn block(&mut self, reason: &str) {
-        self.send(
-            0,
-            method::CONNECTION_BLOCKED,
-            Fields::new().short_string(reason),
-        )
-        .await;
+        self.send(0, method::CONNECTION_BLOCKED, Fields::new().short_string(reason)).await;
     }
 
     pub async fn unblock(&mut self) {
-        self.send(0, method::CONNECTION_UNBLOCKED, Fields::new())
-            .await;
+        self.send(0, method::CONNECTION_UNBLOCKED, Fields::new()).await;
     }
 
     /// Sends `channel.close`, blaming the method `cause`. The reply is left to read.
     pub async fn close_channel(&mut self, channel: u16, code: u16, text: &str, cause: Id) {
-        self.send(
-            channel,
-            method::CHANNEL_CLOSE,
-            close_arguments(code, text, cause),
-        )
-        .await;
+        self.send(channel, method::CHANNEL_CLOSE, close_arguments(code, text, cause)).await;
     }
 
     /// Sends `connection.close`. The reply is left to read.
     pub async fn close_connection(&mut self, code: u16, text: &str) {
-        self.send(
-            0,
-            method::CONNECTION_CLOSE,
-            close_arguments(code, text, (0, 0)),
-        )
-        .await;
+        self.send(0, method::CONNECTION_CLOSE, close_arguments(code, text, (0, 0))).await;
     }
 }
 
 pub(super) fn close_arguments(code: u16, text: &str, (class, method): Id) -> Fields {
-    Fields::new()
-        .u16(code)
-        .short_string(text)
-        .u16(class)
-        .u16(method)
+    Fields::new().u16(code).short_string(text).u16(class).u16(method)
 }

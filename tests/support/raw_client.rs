@@ -32,23 +32,14 @@ impl RawClient {
             .entry("consumer_cancel_notify", b't')
             .u8(1);
         let login = Fields::new()
-            .table(
-                Fields::new()
-                    .entry("capabilities", b'F')
-                    .table(capabilities),
-            )
+            .table(Fields::new().entry("capabilities", b'F').table(capabilities))
             .short_string("PLAIN")
             .long_string("\0guest\0guest")
             .short_string("en_US");
         link.send(0, method::CONNECTION_START_OK, login).await;
         link.expect(method::CONNECTION_TUNE).await;
-        let tune = Tune {
-            channel_max: 1,
-            heartbeat: 0,
-            ..Tune::default()
-        };
-        link.send(0, method::CONNECTION_TUNE_OK, tune.fields())
-            .await;
+        let tune = Tune { channel_max: 1, heartbeat: 0, ..Tune::default() };
+        link.send(0, method::CONNECTION_TUNE_OK, tune.fields()).await;
         link.send(
             0,
             method::CONNECTION_OPEN,
@@ -58,20 +49,14 @@ impl RawClient {
         link.expect(method::CONNECTION_OPEN_OK).await;
 
         let mut client = Self { link };
-        client
-            .call(method::CHANNEL_OPEN, Fields::new().short_string(""))
-            .await;
-        client
-            .call(method::CONFIRM_SELECT, Fields::new().u8(0))
-            .await;
+        client.call(method::CHANNEL_OPEN, Fields::new().short_string("")).await;
+        client.call(method::CONFIRM_SELECT, Fields::new().u8(0)).await;
         client
     }
 
     /// Sends a request, and expects the method that is numbered next, its `…-ok`.
     pub async fn call(&mut self, (class, number): Id, arguments: Fields) -> Method {
-        self.link
-            .send(Self::CHANNEL, (class, number), arguments)
-            .await;
+        self.link.send(Self::CHANNEL, (class, number), arguments).await;
         self.link.expect((class, number + 1)).await
     }
 
@@ -83,37 +68,25 @@ impl RawClient {
     pub async fn declare_quorum_queue(&mut self, queue: &str) {
         self.declare_queue_with(
             queue,
-            Fields::new()
-                .entry("x-queue-type", b'S')
-                .long_string("quorum"),
+            Fields::new().entry("x-queue-type", b'S').long_string("quorum"),
         )
         .await;
     }
 
     /// Declares a durable queue with these entries as its arguments.
     pub async fn declare_queue_with(&mut self, queue: &str, arguments: Fields) {
-        self.call(
-            method::QUEUE_DECLARE,
-            naming(queue).u8(DURABLE).table(arguments),
-        )
-        .await;
+        self.call(method::QUEUE_DECLARE, naming(queue).u8(DURABLE).table(arguments)).await;
     }
 
     /// Declares a durable exchange.
     pub async fn declare_exchange(&mut self, exchange: &str, kind: &str) {
-        let arguments = naming(exchange)
-            .short_string(kind)
-            .u8(DURABLE)
-            .table(Fields::new());
+        let arguments = naming(exchange).short_string(kind).u8(DURABLE).table(Fields::new());
         self.call(method::EXCHANGE_DECLARE, arguments).await;
     }
 
     pub async fn bind(&mut self, queue: &str, exchange: &str, key: &str) {
-        let arguments = naming(queue)
-            .short_string(exchange)
-            .short_string(key)
-            .u8(0)
-            .table(Fields::new());
+        let arguments =
+            naming(queue).short_string(exchange).short_string(key).u8(0).table(Fields::new());
         self.call(method::QUEUE_BIND, arguments).await;
     }
 
@@ -126,28 +99,19 @@ impl RawClient {
     /// Publishes a mandatory message, and leaves the broker's answer to read.
     pub async fn submit(&mut self, exchange: &str, key: impl AsRef<[u8]>, content: &Content) {
         self.link
-            .send(
-                Self::CHANNEL,
-                method::BASIC_PUBLISH,
-                naming(exchange).short_string(key).u8(1),
-            )
+            .send(Self::CHANNEL, method::BASIC_PUBLISH, naming(exchange).short_string(key).u8(1))
             .await;
         self.link.send_content(Self::CHANNEL, content).await;
     }
 
     /// Takes the first message off `queue` for good.
     pub async fn get(&mut self, queue: &str) -> Option<Content> {
-        self.link
-            .send(Self::CHANNEL, method::BASIC_GET, naming(queue).u8(1))
-            .await;
+        self.link.send(Self::CHANNEL, method::BASIC_GET, naming(queue).u8(1)).await;
         let reply = self.link.next_method().await;
         match reply.id {
             method::BASIC_GET_OK => Some(self.link.expect_content().await),
             method::BASIC_GET_EMPTY => None,
-            _ => panic!(
-                "basic.get was answered with {}",
-                reply.arguments.escape_ascii()
-            ),
+            _ => panic!("basic.get was answered with {}", reply.arguments.escape_ascii()),
         }
     }
 
@@ -162,24 +126,14 @@ impl RawClient {
 
     /// Starts a consumer that must acknowledge, and returns its tag.
     pub async fn consume(&mut self, queue: &str, prefetch: u16) -> String {
-        self.call(method::BASIC_QOS, Fields::new().u32(0).u16(prefetch).u8(0))
-            .await;
+        self.call(method::BASIC_QOS, Fields::new().u32(0).u16(prefetch).u8(0)).await;
         let arguments = naming(queue).short_string("").u8(0).table(Fields::new());
-        self.call(method::BASIC_CONSUME, arguments)
-            .await
-            .read()
-            .short_string()
+        self.call(method::BASIC_CONSUME, arguments).await.read().short_string()
     }
 
     /// Closes the connection, and waits until the broker agrees.
     pub async fn close(mut self) {
-        self.link
-            .send(
-                0,
-                method::CONNECTION_CLOSE,
-                close_arguments(200, "", (0, 0)),
-            )
-            .await;
+        self.link.send(0, method::CONNECTION_CLOSE, close_arguments(200, "", (0, 0))).await;
         self.link.expect(method::CONNECTION_CLOSE_OK).await;
     }
 }

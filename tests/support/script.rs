@@ -5,11 +5,7 @@ use std::process::Command;
 
 /// A command for the program of this name in `scripts/`.
 pub fn script(name: &str) -> Command {
-    Command::new(
-        Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("scripts")
-            .join(name),
-    )
+    Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts").join(name))
 }
 
 /// Runs Python source that may `import pika`, with `arguments` as `sys.argv[1:]`, and returns
@@ -22,13 +18,9 @@ pub async fn python_with_pika(source: &str, arguments: &[&str]) -> String {
 
 /// What a command printed, or else why it failed.
 pub(super) fn output_of(command: &mut Command) -> Result<String, String> {
-    let output = command
-        .output()
-        .map_err(|error| format!("{command:?}: {error}"))?;
+    let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
     if output.status.success() {
-        Ok(String::from_utf8_lossy(&output.stdout)
-            .trim_end()
-            .to_owned())
+        Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
     } else {
         let complaint = String::from_utf8_lossy(&output.stderr);
         Err(format!("{command:?}: {}\n{complaint}", output.status))

@@ -23,11 +23,7 @@ pub struct Binding {
 
 impl Binding {
     pub fn new(source: &str, destination: &str, key: &str) -> Self {
-        Self {
-            source: source.into(),
-            destination: destination.into(),
-            key: key.into(),
-        }
+        Self { source: source.into(), destination: destination.into(), key: key.into() }
     }
 }
 
@@ -47,20 +43,13 @@ impl Vhost {
         let name = format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let vhost = Self { broker, name };
         let (guest, certified) = (permit("guest"), permit(Broker::CERTIFICATE_USER));
-        vhost
-            .eval(&format!(
-                "ok = rabbit_vhost:add(Vhost, Actor), {guest}, {certified}"
-            ))
-            .await;
+        vhost.eval(&format!("ok = rabbit_vhost:add(Vhost, Actor), {guest}, {certified}")).await;
         vhost
     }
 
     /// The same vhost, as seen through another member of the cluster.
     pub fn on(&self, member: &Broker) -> Self {
-        Self {
-            broker: member.clone(),
-            name: self.name.clone(),
-        }
+        Self { broker: member.clone(), name: self.name.clone() }
     }
 
     pub fn broker(&self) -> &Broker {
@@ -79,9 +68,7 @@ impl Vhost {
 
     /// `amqps://guest:guest@localhost:PORT/NAME?cacertfile=…`
     pub fn tls_url(&self) -> String {
-        self.broker
-            .tls_url()
-            .replacen('?', &format!("/{}?", self.name), 1)
+        self.broker.tls_url().replacen('?', &format!("/{}?", self.name), 1)
     }
 
     /// A new proxy to the plain listener, for [`Self::url_via`].
@@ -106,14 +93,12 @@ impl Vhost {
 
     /// Messages that wait in `queue` for a consumer.
     pub async fn ready(&self, queue: &str) -> usize {
-        self.messages(queue, "messages_ready", "num_ready_messages")
-            .await
+        self.messages(queue, "messages_ready", "num_ready_messages").await
     }
 
     /// Messages of `queue` that are delivered and not yet settled.
     pub async fn unacked(&self, queue: &str) -> usize {
-        self.messages(queue, "messages_unacknowledged", "num_checked_out")
-            .await
+        self.messages(queue, "messages_unacknowledged", "num_checked_out").await
     }
 
     /// A quorum queue's `info` comes from periodic statistics, so ask its leader, once it has one.
@@ -139,11 +124,7 @@ impl Vhost {
 
     /// Consumers of `queue`, whether active or waiting.
     pub async fn consumers(&self, queue: &str) -> usize {
-        self.count(&format!(
-            "{}, length(rabbit_amqqueue:consumers(Queue))",
-            look_up(queue)
-        ))
-        .await
+        self.count(&format!("{}, length(rabbit_amqqueue:consumers(Queue))", look_up(queue))).await
     }
 
     /// The names of all queues, sorted.
@@ -189,10 +170,7 @@ impl Vhost {
 
     /// Channels, over all connections.
     pub async fn channels(&self) -> usize {
-        self.count(&format!(
-            "lists:sum([Count || {{_, Count}} <- {CONNECTIONS}])"
-        ))
-        .await
+        self.count(&format!("lists:sum([Count || {{_, Count}} <- {CONNECTIONS}])")).await
     }
 
     /// Closes every connection with 320 and the text `CONNECTION_FORCED - closed by the test`.
@@ -244,18 +222,12 @@ impl Vhost {
     /// Evaluates Erlang in which `Vhost` is this vhost's name, and `Actor` one for the audit log.
     pub async fn eval(&self, expression: &str) -> String {
         let vhost = binary(&self.name);
-        self.broker
-            .eval(&format!(
-                r#"Vhost = {vhost}, Actor = <<"test">>, {expression}"#
-            ))
-            .await
+        self.broker.eval(&format!(r#"Vhost = {vhost}, Actor = <<"test">>, {expression}"#)).await
     }
 
     async fn count(&self, expression: &str) -> usize {
         let count = self.eval(expression).await;
-        count
-            .parse()
-            .unwrap_or_else(|_| panic!("{expression} gave {count}"))
+        count.parse().unwrap_or_else(|_| panic!("{expression} gave {count}"))
     }
 
     /// Fetches a list of binaries as one string, `"97 98 ;99 ;"`, in which nothing needs escaping.
@@ -266,17 +238,11 @@ impl Vhost {
             ))
             .await;
         let decode = |text: &str| {
-            let bytes: Vec<u8> = text
-                .split_whitespace()
-                .map(|byte| byte.parse().unwrap())
-                .collect();
+            let bytes: Vec<u8> =
+                text.split_whitespace().map(|byte| byte.parse().unwrap()).collect();
             String::from_utf8_lossy(&bytes).into_owned()
         };
-        listing
-            .trim_matches(['"', '[', ']'])
-            .split_terminator(';')
-            .map(decode)
-            .collect()
+        listing.trim_matches(['"', '[', ']']).split_terminator(';').map(decode).collect()
     }
 }
 

@@ -40,7 +40,5 @@ pub async fn eventually_eq<E: Debug, T: Debug + PartialEq<E>>(
 
 /// Awaits `future`, and turns a hang into a failure.
 pub async fn in_time<F: IntoFuture>(description: &str, future: F) -> F::Output {
-    timeout(PATIENCE, future)
-        .await
-        .unwrap_or_else(|_| panic!("gave up waiting for: {description}"))
+    timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for: {description}"))
 }

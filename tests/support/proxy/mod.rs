@@ -56,36 +56,23 @@ impl Shared {
 
 impl Proxy {
     pub fn to(target: SocketAddr) -> Self {
-        let state = State {
-            target,
-            accepted: 0,
-            open: 0,
-            cut_next_after: None,
-            record: Some(Vec::new()),
-        };
-        let shared = Arc::new(Shared {
-            conditions: watch::Sender::default(),
-            state: Mutex::new(state),
-        });
+        let state =
+            State { target, accepted: 0, open: 0, cut_next_after: None, record: Some(Vec::new()) };
+        let shared =
+            Arc::new(Shared { conditions: watch::Sender::default(), state: Mutex::new(state) });
         let (orders, inbox) = mpsc::unbounded_channel();
         let (announce, announced) = blocking::channel();
         let for_thread = Arc::clone(&shared);
         thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .unwrap();
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             runtime.block_on(async {
                 let switchboard = Switchboard::open(for_thread).await;
                 announce.send(switchboard.address()).unwrap();
                 switchboard.run(inbox).await;
             });
         });
-        Self {
-            address: announced.recv().unwrap(),
-            shared,
-            orders,
-        }
+        Self { address: announced.recv().unwrap(), shared, orders }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -115,38 +102,28 @@ impl Proxy {
 
     /// Passes nothing on, not even a hang-up, on present and future connections.
     pub fn freeze(&self) {
-        self.shared
-            .conditions
-            .send_modify(|now| now.frozen_below = usize::MAX);
+        self.shared.conditions.send_modify(|now| now.frozen_below = usize::MAX);
     }
 
     /// Freezes the present connections, and lets new ones work.
     pub fn freeze_existing(&self) {
         let accepted = self.accepted();
-        self.shared
-            .conditions
-            .send_modify(|now| now.frozen_below = accepted);
+        self.shared.conditions.send_modify(|now| now.frozen_below = accepted);
     }
 
     /// Ends a freeze. What was held back arrives.
     pub fn thaw(&self) {
-        self.shared
-            .conditions
-            .send_modify(|now| now.frozen_below = 0);
+        self.shared.conditions.send_modify(|now| now.frozen_below = 0);
     }
 
     /// Delays whatever the broker sends from now on.
     pub fn delay_replies(&self, delay: Duration) {
-        self.shared
-            .conditions
-            .send_modify(|now| now.reply_delay = delay);
+        self.shared.conditions.send_modify(|now| now.reply_delay = delay);
     }
 
     /// Limits each direction of each connection, or with `None` lifts the limit.
     pub fn limit_bytes_per_second(&self, limit: impl Into<Option<u32>>) {
-        self.shared
-            .conditions
-            .send_modify(|now| now.bytes_per_second = limit.into());
+        self.shared.conditions.send_modify(|now| now.bytes_per_second = limit.into());
     }
 
     /// Stops listening, so that new connections are refused.
@@ -186,11 +163,7 @@ impl Proxy {
 
     /// The methods of one kind among [`Self::sent`].
     pub fn sent_methods(&self, id: Id) -> Vec<Method> {
-        self.sent()
-            .iter()
-            .filter_map(Frame::as_method)
-            .filter(|method| method.id == id)
-            .collect()
+        self.sent().iter().filter_map(Frame::as_method).filter(|method| method.id == id).collect()
     }
 
     /// Empties the record.
@@ -215,9 +188,7 @@ impl Proxy {
 
     fn order(&self, order: Order) {
         let (done, wait) = blocking::channel();
-        self.orders
-            .send((order, done))
-            .expect("the proxy has failed");
+        self.orders.send((order, done)).expect("the proxy has failed");
         wait.recv().expect("the proxy has failed");
     }
 }

@@ -57,9 +57,7 @@ impl Relay<'_> {
             if let Some(record) = &mut self.shared.state().record {
                 record.extend(frames.into_iter().map(|frame| (self.number, frame)));
             }
-            let written = self
-                .write(&mut to, &buffer[..cut_at.unwrap_or(length)])
-                .await;
+            let written = self.write(&mut to, &buffer[..cut_at.unwrap_or(length)]).await;
             if cut_at.is_some() {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
@@ -77,11 +75,7 @@ impl Relay<'_> {
             let mut buffer = vec![0; READ_SIZE];
             while let Ok(length @ 1..) = from.read(&mut buffer).await {
                 let due = Instant::now() + self.shared.conditions.borrow().reply_delay;
-                if enqueue
-                    .send((due, buffer[..length].to_vec()))
-                    .await
-                    .is_err()
-                {
+                if enqueue.send((due, buffer[..length].to_vec())).await.is_err() {
                     break;
                 }
             }
@@ -126,9 +120,6 @@ impl Relay<'_> {
 
     async fn thawed(self) -> Conditions {
         let mut conditions = self.shared.conditions.subscribe();
-        *conditions
-            .wait_for(|now| self.number >= now.frozen_below)
-            .await
-            .unwrap()
+        *conditions.wait_for(|now| self.number >= now.frozen_below).await.unwrap()
     }
 }

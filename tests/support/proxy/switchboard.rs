@@ -115,12 +115,7 @@ impl Switchboard {
             let mut broker = None;
             let relay = async {
                 let broker = broker.insert(TcpStream::connect(target).await?);
-                Relay {
-                    shared: &shared,
-                    number,
-                }
-                .run(&mut client, broker, cut_after)
-                .await
+                Relay { shared: &shared, number }.run(&mut client, broker, cut_after).await
             };
             let interrupted = tokio::select! {
                 biased;

@@ -19,11 +19,7 @@ enum Stage {
 
 impl Tap {
     pub fn new(cut_after: Option<usize>) -> Self {
-        Self {
-            stage: Stage::ProtocolHeader,
-            unread: Vec::new(),
-            frames_until_cut: cut_after,
-        }
+        Self { stage: Stage::ProtocolHeader, unread: Vec::new(), frames_until_cut: cut_after }
     }
 
     /// Returns the frames that `bytes` complete and, if it is time to cut, where in `bytes`.

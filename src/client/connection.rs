@@ -1,0 +1,194 @@
+//! The client itself.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use tokio::runtime::Handle;
+use tokio::sync::broadcast;
+
+use super::lane::Lane;
+use super::links::{Links, Role};
+use super::{Builder, Channel, Events, Exchange, ExchangeSpec, Queue, QueueSpec};
+use crate::config::Config;
+use crate::error::Result;
+use crate::io::Setup;
+use crate::proto::{BrokerInfo, Counters, Patience, Purpose, Status};
+
+/// How far a listener may fall behind before it loses events.
+const EVENT_BACKLOG: usize = 64;
+
+/// Connects to the broker at `url`, with the default settings of [`Builder`].
+///
+/// # Errors
+///
+/// As [`Builder::connect`], which is also cancel-safe.
+pub async fn connect(url: impl AsRef<str>) -> Result<Client> {
+    Client::builder().url(url.as_ref()).connect().await
+}
+
+/// A connection to RabbitMQ that mends itself.
+///
+/// Clones are cheap and share the connection, which stays open while any clone, queue, exchange,
+/// consumer or delivery is alive. Call [`close`](Self::close) before the program exits, or acks and
+/// unawaited publishes may still be on their way.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    links: Arc<Links>,
+    publishing: OnceLock<Arc<Lane>>,
+    first_broker: Arc<BrokerInfo>,
+}
+
+impl Client {
+    /// Starts on the settings for a client.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(super) async fn open(config: Config, runtime: Handle) -> Result<Self> {
+        let events = broadcast::Sender::new(EVENT_BACKLOG);
+        let (topology, renewed_secret) = (Arc::default(), Mutex::new(None));
+        let setup = Setup { config, runtime, topology, events: events.downgrade(), renewed_secret };
+        let links = Arc::new(Links::new(setup));
+        let [first, second] = &links.both;
+        first.start(Patience::FailFast);
+        let first_broker =
+            poll_fn(|cx| first.with(|first| first.poll_connected(cx.waker()))).await?;
+        second.with(|second| second.expect_broker(&first_broker));
+        Ok(Self(Arc::new(Shared { links, publishing: OnceLock::new(), first_broker })))
+    }
+
+    /// Makes sure of a queue, and returns its handle.
+    ///
+    /// A bare name uses the queue if it exists, whatever its settings, and otherwise creates it
+    /// durable; see [`QueueSpec`] for the rest. While a handle lives, the queue and its bindings
+    /// are put back after a lost connection. A handle takes no channel.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](crate::ErrorKind::Refused), with the broker's text, if the queue exists with
+    /// other settings (406), is missing and may only be checked (404), or is not the user's (403,
+    /// 405). The client is unharmed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, a named queue may or may not have been declared; a private one is deleted.
+    pub async fn queue(&self, spec: impl Into<QueueSpec>) -> Result<Queue> {
+        Queue::declare(self, spec.into()).await
+    }
+
+    /// Makes sure of an exchange, and returns its handle.
+    ///
+    /// A bare name only checks that it exists; see [`ExchangeSpec`]. Errors and cancel safety are
+    /// those of [`queue`](Self::queue).
+    pub async fn exchange(&self, spec: impl Into<ExchangeSpec>) -> Result<Exchange> {
+        Exchange::declare(self, spec.into()).await
+    }
+
+    /// The nameless exchange, which routes a message to the queue that its routing key names.
+    pub fn default_exchange(&self) -> Exchange {
+        Exchange::nameless(self)
+    }
+
+    /// Opens a [`Channel`] for the plain protocol, on the connection that publishes.
+    ///
+    /// # Errors
+    ///
+    /// [`Limit`](crate::ErrorKind::Limit) if all of the connection's channels are in use.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the channel is closed.
+    pub async fn channel(&self) -> Result<Channel> {
+        Channel::open(self.links()).await
+    }
+
+    /// The state of the client now.
+    pub fn status(&self) -> Status {
+        let [first, second] = self.links().both.each_ref().map(|link| link.with(|it| it.status()));
+        first.max(second)
+    }
+
+    /// A stream of what happens from now on. A listener that falls behind holds up nothing.
+    pub fn events(&self) -> Events {
+        Events::new(self.links().setup.events.upgrade().map(|events| events.subscribe()))
+    }
+
+    /// Totals since the client connected.
+    pub fn counters(&self) -> Counters {
+        let [first, second] =
+            self.links().both.each_ref().map(|link| link.with(|it| it.counters()));
+        first + second
+    }
+
+    /// The broker that the client last connected to, and the limits agreed with it.
+    pub fn broker(&self) -> BrokerInfo {
+        let latest = self.links().first().with(|session| session.broker());
+        BrokerInfo::clone(latest.as_ref().unwrap_or(&self.0.first_broker))
+    }
+
+    /// Gives the broker a new token for the open connections, and uses it for later logins.
+    /// [`Builder::credentials_from`] does this by itself.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](crate::ErrorKind::Refused) if the broker rejects the secret. It then closes the
+    /// connection, and the client reconnects with the old one.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the broker may have the new secret, but later logins use the old one.
+    pub async fn update_secret(&self, secret: &str) -> Result<()> {
+        for link in &self.links().both {
+            link.update_secret(secret).await?;
+        }
+        let renewed = &self.links().setup.renewed_secret;
+        *renewed.lock().unwrap_or_else(PoisonError::into_inner) = Some(secret.into());
+        Ok(())
+    }
+
+    /// Closes the client for good, through all its handles.
+    ///
+    /// Consumers end, acks are written, pending publishes are confirmed (after a reconnect, if need
+    /// be), and the broker takes back every unsettled delivery. Closing again gives the same result.
+    ///
+    /// # Errors
+    ///
+    /// An error counts what was given up on, and has the kind of the first: publishes that were
+    /// still pending at the deadline, publishes that failed with nobody awaiting them, and acks
+    /// that may not have arrived. It is [`Timeout`](crate::ErrorKind::Timeout) if only the broker's
+    /// goodbye was missing. The connections are gone either way.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the close goes on in the background.
+    pub async fn close(&self) -> Result<()> {
+        self.links().begin_close();
+        let mut result = Ok(());
+        // What the publishing connection lost matters more.
+        let publishing = self.0.publishing.get().map(|lane| &lane.link);
+        for link in publishing.into_iter().chain(&self.links().both) {
+            result = result.and(poll_fn(|cx| link.with(|it| it.poll_closed(cx.waker()))).await);
+        }
+        result
+    }
+
+    pub(super) fn links(&self) -> &Arc<Links> {
+        &self.0.links
+    }
+
+    #[inline]
+    pub(super) fn publishing(&self) -> &Arc<Lane> {
+        let open = || Lane::new(self.links(), Role::Publishing, Purpose::Publishing);
+        self.0.publishing.get_or_init(open)
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (address, status) = (self.broker().address, self.status());
+        f.debug_struct("Client").field("address", &address).field("status", &status).finish()
+    }
+}

@@ -1,0 +1,137 @@
+//! The description of a consumer.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::error::{Error, Result};
+use crate::proto::{Consume, STREAM_OFFSET};
+use crate::wire::{Name, Table, Value};
+
+/// Options for [`Queue::consume_with`](crate::Queue::consume_with) and its like.
+///
+/// ```
+/// let options = leveret::ConsumeOptions::new().prefetch(10).priority(5);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ConsumeOptions {
+    prefetch: Option<u16>,
+    tag: Option<String>,
+    exclusive: bool,
+    no_ack: bool,
+    until_empty: bool,
+    arguments: Table,
+}
+
+/// Where to start reading a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StreamOffset {
+    /// At the oldest message that the stream still has.
+    First,
+    /// At the last chunk, which holds the newest message and perhaps some before it.
+    Last,
+    /// At the next message to be published.
+    Next,
+    /// At this [offset](crate::Delivery::stream_offset), or the nearest that exists.
+    At(u64),
+    /// At the first chunk written at or after this time, rounded down to a second.
+    Since(SystemTime),
+}
+
+impl From<StreamOffset> for Value {
+    fn from(offset: StreamOffset) -> Self {
+        match offset {
+            StreamOffset::First => "first".into(),
+            StreamOffset::Last => "last".into(),
+            StreamOffset::Next => "next".into(),
+            StreamOffset::At(offset) => Self::I64(offset.try_into().unwrap_or(i64::MAX)),
+            StreamOffset::Since(time) => {
+                Self::Timestamp(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
+            }
+        }
+    }
+}
+
+impl ConsumeOptions {
+    pub(super) const PREFETCH: u16 = 100;
+
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many unsettled deliveries the consumer may have: 100 by default, and at least 1. This
+    /// bounds its memory.
+    pub fn prefetch(self, deliveries: u16) -> Self {
+        Self { prefetch: Some(deliveries), ..self }
+    }
+
+    /// The consumer's name in the broker's tools.
+    pub fn tag(self, tag: impl Into<String>) -> Self {
+        Self { tag: Some(tag.into()), ..self }
+    }
+
+    /// Makes this the queue's only consumer; the broker refuses (403) if it has another. Quorum
+    /// queues ignore this.
+    pub fn exclusive(self) -> Self {
+        Self { exclusive: true, ..self }
+    }
+
+    /// Consumers with a higher priority get messages first, while their prefetch has room.
+    pub fn priority(self, priority: i32) -> Self {
+        self.argument("x-priority", priority)
+    }
+
+    /// Reads a stream from `offset`. After an interruption the consumer goes on with the oldest
+    /// message that was not acked, and requeueing one reads again from there.
+    pub fn offset(self, offset: StreamOffset) -> Self {
+        self.argument(STREAM_OFFSET, offset)
+    }
+
+    /// Ends the consumer, as [`Consumer::cancel`](crate::Consumer::cancel) does, once it finds
+    /// the queue empty. Not for streams or plain channels.
+    pub fn until_empty(self) -> Self {
+        Self { until_empty: true, ..self }
+    }
+
+    /// Has the broker count each message as acked when it sends it, so that a crash or a lost
+    /// connection loses messages. Only a plain [`Channel`](crate::Channel) offers this. Prefetch
+    /// does not apply: the consumer ends with [`Limit`](crate::ErrorKind::Limit) if 65,536 messages
+    /// or 256 MiB are waiting for it.
+    pub fn no_ack(self) -> Self {
+        Self { no_ack: true, ..self }
+    }
+
+    /// Sets any argument of `basic.consume`.
+    pub fn argument(mut self, name: impl AsRef<[u8]>, value: impl Into<Value>) -> Self {
+        self.arguments.insert(name, value);
+        self
+    }
+
+    pub(super) fn ends_when_empty(&self) -> bool {
+        self.until_empty
+    }
+
+    pub(super) fn for_queue(&self, is_stream: bool) -> Result<Consume> {
+        let Self { prefetch, exclusive, no_ack, .. } = *self;
+        let start = self.arguments.get(STREAM_OFFSET).cloned();
+        let start = start.or_else(|| is_stream.then(|| StreamOffset::Next.into()));
+        if prefetch == Some(0) {
+            return Err(Error::invalid("the prefetch must be at least 1"));
+        }
+        if self.until_empty && start.is_some() {
+            return Err(Error::invalid(
+                "until_empty cannot be used on a stream, which never empties",
+            ));
+        }
+        // Asking for "next" again after an outage would skip what was published during it.
+        let stream_restart = start.map(|start| match start.as_str() {
+            Some("next" | "last") => StreamOffset::Since(SystemTime::now()).into(),
+            _ => start,
+        });
+        let tag = self.tag.as_deref().filter(|tag| !tag.is_empty());
+        let tag = tag.map(|tag| Name::new("consumer tag", tag)).transpose()?;
+        let (queue, arguments) = (Name::default(), self.arguments.clone());
+        Ok(Consume { queue, tag, prefetch, no_ack, exclusive, arguments, stream_restart })
+    }
+}

@@ -1,0 +1,193 @@
+//! Receiving deliveries.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_core::{FusedStream, Stream};
+use tokio::task::coop;
+
+use super::lane::Lane;
+use super::{Delivery, Queue};
+use crate::error::{Error, ErrorKind, Result};
+use crate::io::now;
+use crate::proto::{Arrival, Consume, SubscriptionId};
+
+/// How long an `until_empty` consumer goes without a delivery before it asks for the queue's depth.
+const LULL: Duration = Duration::from_millis(50);
+
+/// Resolves when the queue is empty and nothing is on its way.
+type EmptinessProbe = Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>;
+
+/// The deliveries from one queue. It is also a [`Stream`] of `Result<Delivery>`, which ends after
+/// an error.
+///
+/// A consumer from a [`Queue`] or an [`Exchange`](crate::Exchange) subscribes again after a lost
+/// connection, a closed channel or the broker's cancel, and puts back a queue that it may create.
+/// If it cannot, it yields an error that says why. One from a plain [`Channel`](crate::Channel)
+/// ends with an error at the first of these.
+///
+/// Dropping it cancels it, and hands back the messages that were not taken. Deliveries that were
+/// taken can still be settled.
+pub struct Consumer {
+    lane: Arc<Lane>,
+    id: SubscriptionId,
+    /// Keeps the queue alive, so that it is rebuilt.
+    queue: Option<Queue>,
+    until_empty: bool,
+    probe: Option<EmptinessProbe>,
+    stream_has_ended: bool,
+}
+
+impl Consumer {
+    pub(super) async fn start(
+        lane: Arc<Lane>,
+        consume: Consume,
+        queue: Option<Queue>,
+        until_empty: bool,
+    ) -> Result<Self> {
+        let (id, caller) = lane.with(|session, lane| session.subscribe(lane, consume, now()))?;
+        let consumer = Self { lane, id, queue, until_empty, probe: None, stream_has_ended: false };
+        consumer.lane.link.reply(consumer.lane.id, caller).await?;
+        Ok(consumer)
+    }
+
+    /// The next delivery, however long that takes. `None` means that the consumer was ended on
+    /// purpose: by [`cancel`](Self::cancel), by closing the client, or by
+    /// [`until_empty`](crate::ConsumeOptions::until_empty).
+    ///
+    /// # Errors
+    ///
+    /// Why the consumer cannot go on, such as [`Refused`](crate::ErrorKind::Refused) (404) for a
+    /// deleted queue that it may not create. Later calls give the same error.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, no delivery is lost.
+    pub async fn recv(&mut self) -> Result<Option<Delivery>> {
+        poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    /// Waits for one delivery, and then adds it and those that are waiting to `batch`, `limit` at
+    /// most. Returns how many were added; 0 means what `None` does for [`recv`](Self::recv), whose
+    /// errors and cancel safety this shares.
+    pub async fn recv_many(&mut self, batch: &mut Vec<Delivery>, limit: usize) -> Result<usize> {
+        let others =
+            limit.checked_sub(1).ok_or_else(|| Error::invalid("the limit must be at least 1"))?;
+        let Some(first) = self.recv().await? else { return Ok(0) };
+        let before = batch.len();
+        batch.push(first);
+        self.lane.with(|session, lane| {
+            batch.extend(session.arrivals(lane, self.id).take(others).map(|it| self.deliver(it)));
+        });
+        Ok(batch.len() - before)
+    }
+
+    /// How often the consumer has lost its place on the broker. A subscriber whose count has grown
+    /// may have missed messages; any other consumer may see some again.
+    pub fn interruptions(&self) -> u64 {
+        self.lane.with(|session, lane| session.interruptions(lane, self.id))
+    }
+
+    /// Tells the broker to send no more. [`recv`](Self::recv) gives what has already been sent,
+    /// and then `None`.
+    pub fn cancel(&self) {
+        self.lane.with(|session, lane| session.cancel(lane, self.id));
+    }
+
+    /// Like dropping the consumer, but waits until the broker has read the acks so far and has
+    /// taken back the messages that were held or not taken. It fails only at the request deadline.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the same happens in the background.
+    pub async fn close(self) -> Result<()> {
+        let lane = self.lane.clone();
+        drop(self);
+        // Messages go back only after the cancel's reply, so this takes two round trips.
+        lane.sync().await?;
+        lane.sync().await
+    }
+
+    #[inline]
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
+        // A full inbox never has to wait, and would otherwise starve the driver that sends acks.
+        let budget = ready!(coop::poll_proceed(cx));
+        let poll = self.lane.with(|session, lane| session.poll_arrival(lane, self.id, cx.waker()));
+        let Poll::Ready(arrival) = poll else {
+            return self.poll_emptiness(cx).map(Err);
+        };
+        budget.made_progress();
+        self.probe = None;
+        Poll::Ready(arrival.map(|arrival| arrival.map(|arrival| self.deliver(arrival))))
+    }
+
+    /// Cancels an `until_empty` consumer once its queue is empty. Ready only with an error.
+    fn poll_emptiness(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        let Some(queue) = self.queue.as_ref().filter(|_| self.until_empty) else {
+            return Poll::Pending;
+        };
+        let start = || -> EmptinessProbe { Box::pin(emptied(queue.clone(), self.lane.clone())) };
+        let result = ready!(self.probe.get_or_insert_with(start).as_mut().poll(cx));
+        self.probe = None;
+        match result {
+            // An outage ends no consumer.
+            Err(error) if error.is_retryable() => cx.waker().wake_by_ref(),
+            Err(error) if error.kind() != ErrorKind::Closed => return Poll::Ready(error),
+            _ => {
+                self.until_empty = false;
+                self.cancel();
+            }
+        }
+        Poll::Pending
+    }
+
+    #[inline]
+    fn deliver(&self, arrival: Arrival) -> Delivery {
+        Delivery::new(&self.lane, arrival, Some(self.id))
+    }
+}
+
+async fn emptied(queue: Queue, lane: Arc<Lane>) -> Result<()> {
+    loop {
+        tokio::time::sleep(LULL).await;
+        if queue.depth().await? == 0 {
+            return lane.sync().await;
+        }
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<Delivery>;
+
+    #[inline]
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.stream_has_ended {
+            return Poll::Ready(None);
+        }
+        let next = ready!(self.poll_recv(cx)).transpose();
+        self.stream_has_ended = !matches!(next, Some(Ok(_)));
+        Poll::Ready(next)
+    }
+}
+
+impl FusedStream for Consumer {
+    fn is_terminated(&self) -> bool {
+        self.stream_has_ended
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.lane.with(|session, lane| session.unsubscribe(lane, self.id));
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("queue", &self.queue).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,31 @@
+//! The handles that users hold.
+
+mod builder;
+mod channel;
+mod connection;
+mod consume_options;
+mod consumer;
+mod declared;
+mod delivery;
+mod events;
+mod exchange;
+mod exchange_spec;
+mod lane;
+mod links;
+mod publish;
+mod queue;
+mod queue_spec;
+pub mod testing;
+
+pub use builder::Builder;
+pub use channel::{Channel, Returned};
+pub use connection::{Client, connect};
+pub use consume_options::{ConsumeOptions, StreamOffset};
+pub use consumer::Consumer;
+pub use delivery::Delivery;
+pub use events::Events;
+pub use exchange::Exchange;
+pub use exchange_spec::ExchangeSpec;
+pub use publish::Confirm;
+pub use queue::{Queue, QueueInfo};
+pub use queue_spec::QueueSpec;

@@ -1,0 +1,177 @@
+//! Publishing, as queues, exchanges and plain channels share it.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use tokio::task::coop;
+
+use super::lane::Lane;
+use crate::error::{Error, Result};
+use crate::proto::{Abandon, PublishId, Status};
+use crate::wire::method::BasicPublish;
+use crate::wire::{Message, ShortStr};
+
+/// The broker's answer to a submitted message. Awaiting it gives what `publish` would have.
+///
+/// Dropping it does not take the message back; if the message then fails,
+/// [`Client::close`](crate::Client::close) says so.
+#[must_use = "only the confirm says whether the message arrived"]
+pub struct Confirm {
+    lane: Arc<Lane>,
+    /// `None` once the result has been given.
+    id: Option<PublishId>,
+    if_dropped: Abandon,
+}
+
+impl Confirm {
+    /// Waits for room. An error is the message's result.
+    async fn admitted(&mut self) -> Result<()> {
+        let Some(id) = self.id else { return Ok(()) };
+        let lane = &self.lane;
+        let admitted =
+            poll_fn(|cx| lane.with(|it, lane| it.poll_admitted(lane, id, cx.waker()))).await;
+        admitted.inspect_err(|_| self.id = None)
+    }
+
+    #[inline]
+    fn poll_with(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let id = self.id.expect("a Confirm is not polled after it has completed");
+        let result = ready!(self.lane.with(|session, lane| session.poll_confirm(lane, id, waker)));
+        self.id = None;
+        Poll::Ready(result)
+    }
+}
+
+impl Future for Confirm {
+    type Output = Result<()>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.poll_with(cx.waker())
+    }
+}
+
+impl Drop for Confirm {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            self.lane.with(|session, lane| session.abandon_publish(lane, id, self.if_dropped));
+        }
+    }
+}
+
+impl fmt::Debug for Confirm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Confirm").finish_non_exhaustive()
+    }
+}
+
+/// Where messages go, and how.
+#[derive(Clone, Copy)]
+pub struct Outlet<'a> {
+    pub lane: &'a Arc<Lane>,
+    pub exchange: &'a [u8],
+    pub mandatory: bool,
+    /// False only on a plain channel that is not to be put in confirm mode.
+    pub confirmed: bool,
+}
+
+impl Outlet<'_> {
+    /// Puts the message in line, and returns whether it has room.
+    #[inline]
+    fn enqueue(self, key: &[u8], message: Message, if_dropped: Abandon) -> Result<(Confirm, bool)> {
+        let Self { lane, exchange, mandatory, confirmed } = self;
+        let route = ShortStr::new("exchange name", exchange).and_then(|exchange| {
+            let routing_key = ShortStr::new("routing key", key)?;
+            Ok(BasicPublish { exchange, routing_key, mandatory, ..Default::default() })
+        });
+        let submitted = match route {
+            Ok(route) => {
+                lane.with(|session, lane| session.submit(lane, route, message, confirmed))?
+            }
+            Err(error) => return Err(error.attach(message)),
+        };
+        Ok((Confirm { lane: lane.clone(), id: Some(submitted.id), if_dropped }, submitted.admitted))
+    }
+
+    #[inline]
+    pub async fn publish(self, key: &[u8], message: Message) -> Result<()> {
+        coop::consume_budget().await;
+        self.enqueue(key, message, Abandon::Withdraw)?.0.await
+    }
+
+    #[inline]
+    pub fn submit(self, key: &[u8], message: Message) -> impl Future<Output = Result<Confirm>> {
+        self.submit_as(key, message, Abandon::Detach)
+    }
+
+    #[inline]
+    async fn submit_as(self, key: &[u8], message: Message, if_dropped: Abandon) -> Result<Confirm> {
+        // A loop of submits never has to wait, and would otherwise starve the driver.
+        coop::consume_budget().await;
+        let (mut confirm, has_room) = self.enqueue(key, message, Abandon::Withdraw)?;
+        if !has_room {
+            confirm.admitted().await?;
+        }
+        confirm.if_dropped = if_dropped;
+        Ok(confirm)
+    }
+
+    pub async fn publish_batch<K: AsRef<[u8]>>(
+        self,
+        messages: impl Iterator<Item = (K, Message)>,
+    ) -> Vec<Result<()>> {
+        let mut batch =
+            Batch { results: Vec::with_capacity(messages.size_hint().0), ..Batch::default() };
+        for (key, message) in messages {
+            let submitted = match &batch.outage {
+                Some(outage) => Err(Error::not_sent(outage.clone()).attach(message)),
+                None => self.submit_as(key.as_ref(), message, Abandon::Withdraw).await,
+            };
+            batch.pending.push_back(submitted);
+            if batch.pending.len().is_multiple_of(Batch::HARVEST_EVERY) {
+                batch.harvest(self.lane);
+            }
+        }
+        while let Some(submitted) = batch.pending.pop_front() {
+            batch.results.push(async { submitted?.await }.await);
+        }
+        batch.results
+    }
+}
+
+#[derive(Default)]
+struct Batch {
+    results: Vec<Result<()>>,
+    pending: VecDeque<Result<Confirm>>,
+    /// Set once a message has waited out its deadline in an outage or alarm. The rest of the batch
+    /// then fails at once, or each windowful of it would wait out a deadline of its own.
+    outage: Option<Error>,
+}
+
+impl Batch {
+    const HARVEST_EVERY: usize = 64;
+
+    /// Takes the oldest results, as far as they are there.
+    fn harvest(&mut self, lane: &Lane) {
+        while let Some(oldest) = self.pending.front_mut() {
+            let result = match oldest.as_mut().map(|confirm| confirm.poll_with(Waker::noop())) {
+                Ok(Poll::Pending) => return,
+                Ok(Poll::Ready(result)) => result,
+                Err(error) => Err(error.clone()),
+            };
+            if let Err(error) = &result
+                && error.is_timeout()
+                && lane.with(|session, _| session.status()) != Status::Connected
+            {
+                self.outage = error.cause().cloned();
+            }
+            self.pending.pop_front();
+            self.results.push(result);
+        }
+    }
+}

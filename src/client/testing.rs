@@ -1,0 +1,110 @@
+//! Deliveries for unit tests, with no broker.
+//!
+//! ```
+//! use leveret::testing::{Settled, TestDelivery};
+//!
+//! fn handle(delivery: leveret::Delivery) -> leveret::Result<()> {
+//!     if delivery.routing_key() == "order.paid" { delivery.ack() } else { delivery.reject() }
+//! }
+//!
+//! let (delivery, outcome) = TestDelivery::new("{}").routing_key("order.paid").build()?;
+//! handle(delivery)?;
+//! assert_eq!(outcome.get(), Some(Settled::Acked));
+//! # Ok::<(), leveret::Error>(())
+//! ```
+
+use std::sync::{Arc, OnceLock};
+
+use super::Delivery;
+use crate::error::Result;
+use crate::proto::{Content, Settlement};
+use crate::wire::method::BasicDeliver;
+use crate::wire::{Encode, FrameLimit, Message, ShortStr};
+
+/// Builds a [`Delivery`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TestDelivery {
+    message: Message,
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    redelivered: bool,
+}
+
+impl TestDelivery {
+    /// A first delivery of `message`, with an empty exchange and routing key.
+    pub fn new(message: impl Into<Message>) -> Self {
+        Self {
+            message: message.into(),
+            exchange: Vec::new(),
+            routing_key: Vec::new(),
+            redelivered: false,
+        }
+    }
+
+    /// Sets the exchange that the message came through.
+    pub fn exchange(self, exchange: impl AsRef<[u8]>) -> Self {
+        Self { exchange: exchange.as_ref().into(), ..self }
+    }
+
+    /// Sets the routing key.
+    pub fn routing_key(self, key: impl AsRef<[u8]>) -> Self {
+        Self { routing_key: key.as_ref().into(), ..self }
+    }
+
+    /// Marks the delivery as a repeated one.
+    pub fn redelivered(self) -> Self {
+        Self { redelivered: true, ..self }
+    }
+
+    /// The delivery, and what tells how it was settled. Fails with
+    /// [`Invalid`](crate::ErrorKind::Invalid) where a publish would.
+    pub fn build(self) -> Result<(Delivery, Outcome)> {
+        self.message.check(FrameLimit::new(0))?;
+        let exchange = ShortStr::new("exchange name", &self.exchange)?;
+        let routing_key = ShortStr::new("routing key", &self.routing_key)?;
+        let content = Content {
+            method: BasicDeliver { exchange, routing_key, ..Default::default() }.to_bytes(),
+            properties: self.message.properties().clone(),
+            body: self.message.body().clone(),
+        };
+        let outcome = Arc::new(OnceLock::new());
+        Ok((Delivery::for_test(content, self.redelivered, outcome.clone()), Outcome(outcome)))
+    }
+}
+
+/// Tells how a [`TestDelivery`] was settled.
+#[derive(Clone, Debug)]
+pub struct Outcome(Arc<OnceLock<Settlement>>);
+
+impl Outcome {
+    /// `None` while the delivery is alive and unsettled.
+    pub fn get(&self) -> Option<Settled> {
+        Some(match self.0.get()? {
+            Settlement::Ack => Settled::Acked,
+            Settlement::Requeue => Settled::Requeued,
+            Settlement::HandBack => Settled::HandedBack,
+            Settlement::Reject => Settled::Rejected,
+            Settlement::Hold(_) => Settled::Held,
+            Settlement::RequeueAt(_) => Settled::Dropped,
+        })
+    }
+}
+
+/// The ways in which a delivery can end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Settled {
+    /// By [`Delivery::ack`].
+    Acked,
+    /// By [`Delivery::requeue`].
+    Requeued,
+    /// By [`Delivery::hand_back`].
+    HandedBack,
+    /// By [`Delivery::reject`].
+    Rejected,
+    /// By [`Delivery::hold`].
+    Held,
+    /// Unsettled, which has a broker deliver it again after a pause.
+    Dropped,
+}

@@ -1,0 +1,1 @@
+//! Sources and destinations described by a URL or a config file.

@@ -1,0 +1,1 @@
+//! Workers, retries, dead letters, delays and request/reply.
