@@ -1,5 +1,6 @@
 //! The client itself.
 
+use std::any::Any;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -39,6 +40,7 @@ struct Shared {
     links: Arc<Links>,
     publishing: OnceLock<Arc<Lane>>,
     first_broker: Arc<BrokerInfo>,
+    extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Client {
@@ -57,7 +59,8 @@ impl Client {
         let first_broker =
             poll_fn(|cx| first.with(|first| first.poll_connected(cx.waker()))).await?;
         second.with(|second| second.expect_broker(&first_broker));
-        Ok(Self(Arc::new(Shared { links, publishing: OnceLock::new(), first_broker })))
+        let (publishing, extensions) = Default::default();
+        Ok(Self(Arc::new(Shared { links, publishing, first_broker, extensions })))
     }
 
     /// Makes sure of a queue, and returns its handle.
@@ -173,6 +176,17 @@ impl Client {
             result = result.and(poll_fn(|cx| link.with(|it| it.poll_closed(cx.waker()))).await);
         }
         result
+    }
+
+    /// This client's one value of type `T`, for a layer above to keep its state in. It must not
+    /// hold a handle, or the client would never be dropped.
+    pub(crate) fn extension<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut extensions = self.0.extensions.lock().unwrap_or_else(PoisonError::into_inner);
+        extensions.iter().find_map(|other| other.clone().downcast().ok()).unwrap_or_else(|| {
+            let new = Arc::<T>::default();
+            extensions.push(new.clone());
+            new
+        })
     }
 
     pub(super) fn links(&self) -> &Arc<Links> {
