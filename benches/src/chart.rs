@@ -22,10 +22,7 @@ pub fn draw(rows: &[Row], subject: &str) -> Result<String, fmt::Error> {
     for row in rows {
         y += GAP + LINE;
         let name = row.workload.name;
-        write!(
-            svg,
-            r#"<text x="8" y="{y}" font-weight="600">{name}</text>"#
-        )?;
+        write!(svg, r#"<text x="8" y="{y}" font-weight="600">{name}</text>"#)?;
         let costs = row.results.iter().map(|(_, figures)| figures.cpu_us);
         let scale = LONGEST_BAR / costs.fold(0.0, f64::max);
         for (name, figures) in &row.results {

@@ -50,10 +50,7 @@ impl Trial {
             _ => (setting("RABBITMQ_URL")?, None),
         };
         let (before, after) = self.workload.queue_lengths(self.count);
-        let filling = Workload {
-            window: 1_000,
-            ..self.workload
-        };
+        let filling = Workload { window: 1_000, ..self.workload };
         let filler = Run::new(filling, before, 1, url.clone());
         let mut link = Link::open(&filler)?;
         if self.workload.broker != Broker::Null {

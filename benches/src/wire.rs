@@ -101,12 +101,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(socket: &TcpStream) -> Result<Self> {
-        Ok(Self {
-            socket: socket.try_clone()?,
-            buffer: vec![0; CHUNK],
-            start: 0,
-            end: 0,
-        })
+        Ok(Self { socket: socket.try_clone()?, buffer: vec![0; CHUNK], start: 0, end: 0 })
     }
 
     /// Makes one read call.
@@ -215,15 +210,9 @@ pub fn message(
     properties: BasicProperties,
     body: &[u8],
 ) -> Vec<AMQPFrame> {
-    let header = AMQPContentHeader {
-        class_id: basic::CLASS_ID,
-        body_size: body.len() as u64,
-        properties,
-    };
-    let mut frames = vec![
-        AMQPFrame::Method(channel, method),
-        AMQPFrame::Header(channel, header),
-    ];
+    let header =
+        AMQPContentHeader { class_id: basic::CLASS_ID, body_size: body.len() as u64, properties };
+    let mut frames = vec![AMQPFrame::Method(channel, method), AMQPFrame::Header(channel, header)];
     let parts = body.chunks(FRAME_MAX - FRAME_OVERHEAD);
     frames.extend(parts.map(|part| AMQPFrame::Body(channel, part.to_vec())));
     frames

@@ -150,12 +150,7 @@ async fn confirming(
     on_confirm: impl FnMut(u64) + Send + 'static,
 ) -> Result<Channel> {
     let channel = connection.open_channel(None).await?;
-    let confirms = Confirms {
-        run,
-        on_confirm,
-        oldest: 0,
-        early: BTreeSet::new(),
-    };
+    let confirms = Confirms { run, on_confirm, oldest: 0, early: BTreeSet::new() };
     channel.register_callback(confirms).await?;
     (channel.confirm_select(ConfirmSelectArguments::default())).await?;
     Ok(channel)

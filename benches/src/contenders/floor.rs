@@ -9,11 +9,7 @@ use crate::{
     workload::{Broker, Consuming, Job, Publishing, Workload},
 };
 
-pub const CONTENDER: Contender = Contender {
-    name: "floor",
-    takes_part,
-    run,
-};
+pub const CONTENDER: Contender = Contender { name: "floor", takes_part, run };
 
 /// Having no interfaces or threads to compare, it runs only the plain workloads.
 fn takes_part(workload: &Workload) -> bool {

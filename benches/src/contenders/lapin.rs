@@ -120,10 +120,7 @@ async fn publish(run: &Run, channel: &Channel, index: u64) -> Result<()> {
 }
 
 async fn submit(run: &Run, channel: &Channel, index: u64) -> Result<PublisherConfirm> {
-    let options = BasicPublishOptions {
-        mandatory: true,
-        immediate: false,
-    };
+    let options = BasicPublishOptions { mandatory: true, immediate: false };
     let (key, properties) = (run.routing_key(index).into(), wire::properties(run));
     Ok((channel.basic_publish("".into(), key, options, &run.body, properties)).await?)
 }
@@ -168,11 +165,7 @@ impl drive::Consumer for Consumer {
 
     async fn recv(&mut self) -> Result<Delivery> {
         Ok(Delivery {
-            inner: self
-                .deliveries
-                .next()
-                .await
-                .context("the consumer ended")??,
+            inner: self.deliveries.next().await.context("the consumer ended")??,
             acks: self.acks,
         })
     }

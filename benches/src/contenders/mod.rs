@@ -4,6 +4,8 @@ mod amq_protocol;
 mod amqprs;
 pub mod floor;
 mod lapin;
+mod leveret;
+mod leveret_codec;
 
 use anyhow::Result;
 
@@ -11,6 +13,7 @@ use crate::{run::Run, workload::Workload};
 
 pub const ALL: &[Contender] = &[
     floor::CONTENDER,
+    leveret::CONTENDER,
     amqprs::CONTENDER,
     lapin::CONTENDER,
     lapin::SERIAL,

@@ -1,0 +1,38 @@
+//! Stands for a task. It is polled only after it was woken, so a lost wake-up shows as a hang.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Poll, Wake, Waker};
+
+pub struct Waiter(Arc<Flag>);
+
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl Waiter {
+    pub fn new() -> Self {
+        Self(Arc::new(Flag(AtomicBool::new(true))))
+    }
+
+    pub fn waker(&self) -> Waker {
+        self.0.clone().into()
+    }
+
+    /// Whether it was woken since the last call.
+    pub fn was_woken(&self) -> bool {
+        self.0.0.swap(false, Relaxed)
+    }
+
+    pub fn poll<T>(&self, poll: impl FnOnce(&Waker) -> Poll<T>) -> Option<T> {
+        let Poll::Ready(result) = self.was_woken().then(|| poll(&self.waker()))? else {
+            return None;
+        };
+        self.waker().wake();
+        Some(result)
+    }
+}
