@@ -28,6 +28,8 @@ pub mod endpoint;
 mod error;
 mod io;
 pub mod jobs;
+#[cfg(feature = "json")]
+mod json;
 mod proto;
 mod wire;
 
@@ -36,6 +38,7 @@ pub use client::{
     ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect, testing,
 };
 pub use config::{Backoff, Credentials, Mechanism, Pem};
+pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, ReplyCode, Result};
 pub use proto::{BrokerInfo, Counters, Event, Status};
 pub use wire::{Message, Properties, Property, ShortStr, Table, Value};

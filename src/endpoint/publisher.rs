@@ -1,0 +1,75 @@
+//! Publishing to an endpoint.
+
+use super::Endpoint;
+use crate::{Client, Confirm, Exchange, Message, Queue, Result};
+
+/// Publishes to an [`Endpoint`], and keeps its exchange, queue and binding on the broker. Clones
+/// are cheap.
+#[derive(Clone, Debug)]
+pub struct Publisher {
+    exchange: Exchange,
+    routing_key: Option<String>,
+    _queue: Option<Queue>,
+    is_transient: bool,
+    awaits_confirms: bool,
+}
+
+impl Publisher {
+    pub(super) fn new(endpoint: &Endpoint, exchange: Exchange, queue: Option<Queue>) -> Self {
+        let may_be_dropped = endpoint.subscribe_mode || endpoint.delayed_ack;
+        Self {
+            exchange: if may_be_dropped { exchange.allow_unroutable() } else { exchange },
+            routing_key: endpoint.key().map(Into::into),
+            _queue: queue,
+            is_transient: endpoint.no_persistence,
+            awaits_confirms: !endpoint.delayed_ack,
+        }
+    }
+
+    /// The client, to [close](Client::close) before the program exits.
+    pub fn client(&self) -> &Client {
+        self.exchange.client()
+    }
+
+    /// The endpoint's routing key, or else the name of its queue. With neither, messages go with
+    /// an empty key.
+    pub fn routing_key(&self) -> Option<&str> {
+        self.routing_key.as_deref()
+    }
+
+    /// Publishes a message, with the errors and cancel safety of [`Queue::publish`].
+    ///
+    /// With `delayed_ack` it waits only for room, so `Ok` does **not** mean that the message
+    /// arrived; [`Client::close`] tells of failures.
+    pub async fn publish(&self, message: impl Into<Message>) -> Result<()> {
+        let (key, message) = (self.key(), self.prepare(message.into()));
+        if self.awaits_confirms {
+            self.exchange.publish(key, message).await
+        } else {
+            self.exchange.publish_unconfirmed(key, message).await
+        }
+    }
+
+    /// Starts a publish, and waits only for room; see [`Queue::submit`].
+    pub async fn submit(&self, message: impl Into<Message>) -> Result<Confirm> {
+        self.submit_to(self.key(), message).await
+    }
+
+    /// Like [`submit`](Self::submit), with a routing key in place of the endpoint's.
+    pub async fn submit_to(
+        &self,
+        routing_key: impl AsRef<[u8]>,
+        message: impl Into<Message>,
+    ) -> Result<Confirm> {
+        self.exchange.submit(routing_key, self.prepare(message.into())).await
+    }
+
+    fn key(&self) -> &str {
+        self.routing_key().unwrap_or_default()
+    }
+
+    #[inline]
+    fn prepare(&self, message: Message) -> Message {
+        if self.is_transient { message.transient() } else { message }
+    }
+}
