@@ -103,7 +103,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
         let text = text.into();
         Self(Arc::new(Details { kind, text, reply: None, cause: None, attachment: None }))
     }

@@ -66,7 +66,7 @@ pub(crate) type Query = Vec<(String, String)>;
 
 /// Splits at each comma that is followed by a scheme, so that passwords may hold commas.
 pub(crate) fn split_list(urls: &str) -> Vec<&str> {
-    let mut rest = urls;
+    let mut rest = urls.trim_end().trim_end_matches(',');
     let mut list = Vec::new();
     let before_scheme = |rest: &str| {
         let mut commas = rest.match_indices(',').map(|(at, _)| at);
@@ -88,8 +88,7 @@ pub(crate) fn parse(url: &str) -> Result<(Address, Query)> {
     let (authority, path) = location.split_once('/').unwrap_or((location, ""));
     let (login, host_and_port) = authority.rsplit_once('@').unwrap_or(("", authority));
 
-    let cut_in_password = login.is_empty() && authority.contains(':') && query.contains('@');
-    if cut_in_password || path.contains('@') || location.contains('#') {
+    if path.contains('@') || query.contains('@') || location.contains('#') {
         return Err(unescaped());
     }
     let (host, port) = parse_host(host_and_port)?;
@@ -116,11 +115,13 @@ fn parse_login(login: &str) -> Result<Credentials> {
 }
 
 fn parse_host(host_and_port: &str) -> Result<(String, Option<u16>)> {
+    let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ';');
     let (host, port) = match host_and_port.strip_prefix('[').map(|rest| rest.split_once(']')) {
-        Some(Some((host, rest))) if host.parse::<Ipv6Addr>().is_ok() => {
-            (host, rest.strip_prefix(':').unwrap_or(rest))
+        Some(Some((host, ""))) if host.parse::<Ipv6Addr>().is_ok() => (host, ""),
+        Some(Some((host, rest))) if host.parse::<Ipv6Addr>().is_ok() && rest.starts_with(':') => {
+            (host, &rest[1..])
         }
-        None if host_and_port.matches(':').count() < 2 => {
+        None if host_and_port.matches(':').count() < 2 && !host_and_port.contains(is_separator) => {
             host_and_port.split_once(':').unwrap_or((host_and_port, ""))
         }
         _ => {
@@ -151,12 +152,8 @@ fn parse_vhost(path: &str) -> Result<String> {
 // `#` is text here, since it is a wildcard in routing keys and AMQP URLs have no fragments.
 fn parse_query(query: &str) -> Result<Query> {
     let pairs = query.split('&').filter(|pair| !pair.is_empty());
-    pairs
-        .map(|pair| match pair.split_once('=').unwrap_or((pair, "")) {
-            (key, _) if key.contains('@') => Err(unescaped()),
-            (key, value) => Ok((decode("query", key)?, decode("query", value)?)),
-        })
-        .collect()
+    let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    pairs.map(|(key, value)| Ok((decode("query", key)?, decode("query", value)?))).collect()
 }
 
 fn decode(part: &str, text: &str) -> Result<String> {
@@ -165,7 +162,7 @@ fn decode(part: &str, text: &str) -> Result<String> {
 }
 
 fn unescaped() -> Error {
-    bad_url("a user, password or vhost seems to hold one of / ? # @; write them as %2F %3F %23 %40")
+    bad_url("a password or other part seems to hold one of / ? # @; write them as %2F %3F %23 %40")
 }
 
 fn bad_url(why: &str) -> Error {

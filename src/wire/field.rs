@@ -1,8 +1,6 @@
 //! The types that a method's fields can have.
 
 use bytes::{BufMut, BytesMut};
-use nom::multi::length_data;
-use nom::number::complete::{be_u8, be_u16, be_u32, be_u64};
 use nom::{IResult, Parser};
 
 use super::table::MAX_NESTING;
@@ -39,6 +37,7 @@ impl Malformed {
         }
     }
 
+    #[inline]
     pub(super) fn fail<'a, T>(self) -> Parsed<'a, T> {
         Err(nom::Err::Failure(self))
     }
@@ -75,14 +74,34 @@ impl std::fmt::Debug for LongStr<'_> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RawTable<'a>(pub &'a [u8]);
 
+// nom's own `take` and number parsers make a call per field that cannot be inlined, which doubles
+// the time to parse a delivery. These two stand in for them.
+
+#[inline]
+pub(super) fn take(count: usize) -> impl Fn(&[u8]) -> Parsed<'_, &[u8]> {
+    move |input| match input.split_at_checked(count) {
+        Some((taken, rest)) => Ok((rest, taken)),
+        None => Malformed::Truncated.fail(),
+    }
+}
+
+#[inline]
+pub(super) fn array<const N: usize>(input: &[u8]) -> Parsed<'_, [u8; N]> {
+    input
+        .split_first_chunk()
+        .map_or(Malformed::Truncated.fail(), |(taken, rest)| Ok((rest, *taken)))
+}
+
 #[inline]
 pub(super) fn short_bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
-    length_data(be_u8).parse(input)
+    let (input, length) = u8::parse(input)?;
+    take(length.into())(input)
 }
 
 #[inline]
 pub(super) fn long_bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
-    length_data(be_u32).parse(input)
+    let (input, length) = u32::parse(input)?;
+    take(length as usize)(input)
 }
 
 #[inline]
@@ -129,7 +148,7 @@ impl<'a> Field<'a> for bool {
     #[inline]
     fn parse_packed(mut input: &'a [u8], bits: &mut Bits) -> Parsed<'a, Self> {
         if bits.used == 0 {
-            (input, bits.octet) = be_u8(input)?;
+            (input, bits.octet) = u8::parse(input)?;
         }
         let bit = bits.octet >> bits.used & 1 == 1;
         bits.used += 1;
@@ -146,12 +165,12 @@ impl<'a> Field<'a> for bool {
     }
 }
 
-macro_rules! integer_fields {
-    ($($integer:ty: $parser:ident),*) => {$(
-        impl<'a> Field<'a> for $integer {
+macro_rules! number_fields {
+    ($($number:ty),*) => {$(
+        impl<'a> Field<'a> for $number {
             #[inline]
             fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
-                $parser(input)
+                array(input).map(|(rest, bytes)| (rest, Self::from_be_bytes(bytes)))
             }
 
             #[inline]
@@ -162,7 +181,7 @@ macro_rules! integer_fields {
     )*};
 }
 
-integer_fields!(u8: be_u8, u16: be_u16, u32: be_u32, u64: be_u64);
+number_fields!(u8, u16, u32, u64, i8, i16, i32, i64, f32, f64);
 
 macro_rules! long_fields {
     ($($wrapper:ident),*) => {$(

@@ -2,10 +2,8 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 use nom::Parser;
-use nom::bytes::streaming::take;
-use nom::number::streaming::{be_u8, be_u16, be_u32};
 
-use super::field::{Field, Malformed, Parsed};
+use super::field::{Field, Malformed, Parsed, take};
 use crate::error::{Error, Result};
 
 /// What a client says first.
@@ -42,10 +40,9 @@ impl<'a> Frame<&'a [u8]> {
     /// not arrived whole.
     #[inline]
     pub fn parse(input: &'a [u8]) -> Result<Option<(&'a [u8], Self)>, Malformed> {
-        match frame(input) {
-            Ok(parsed) => Ok(Some(parsed)),
-            Err(nom::Err::Incomplete(_)) => Ok(None),
-            Err(nom::Err::Error(error) | nom::Err::Failure(error)) => Err(error),
+        match Malformed::finish(frame(input).map(|parsed| (input, parsed))) {
+            Err(Malformed::Truncated) => Ok(None),
+            parsed => parsed.map(Some),
         }
     }
 }
@@ -67,7 +64,7 @@ impl Frame<Bytes> {
 
 #[inline]
 fn frame(input: &[u8]) -> Parsed<'_, Frame<&[u8]>> {
-    let (input, (kind, channel, length)) = (be_u8, be_u16, be_u32).parse(input)?;
+    let (input, (kind, channel, length)) = (u8::parse, u16::parse, u32::parse).parse(input)?;
     let (kind, limit) = match kind {
         1 => (FrameKind::Method, MAX_METADATA),
         2 => (FrameKind::Header, MAX_METADATA),
@@ -78,7 +75,7 @@ fn frame(input: &[u8]) -> Parsed<'_, Frame<&[u8]>> {
     if length as usize > limit {
         return Malformed::TooLarge.fail();
     }
-    match (take(length), be_u8).parse(input)? {
+    match (take(length as usize), u8::parse).parse(input)? {
         (rest, (payload, FRAME_END)) => Ok((rest, Frame { kind, channel, payload })),
         _ => Malformed::FrameEnd.fail(),
     }

@@ -9,6 +9,7 @@ mod message;
 pub mod method;
 mod outbox;
 mod properties;
+mod small_bytes;
 mod table;
 mod text;
 mod value;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::field::{Malformed, RawTable};
-use super::table::{RawEntry, Table, put_entry};
+use super::table::{Table, put_entry};
 use super::text::ShortStr;
 use super::value::Value;
 use crate::error::{Error, ErrorKind, Result};
@@ -234,13 +234,16 @@ impl Properties {
         }
         let field = self.span(Property::Headers).ok_or_else(|| unreadable(Malformed::Truncated))?;
         let table = field.start + Property::Headers.prefix()..field.end;
-        let old = RawTable(&self.encoded()[table.clone()]).find(name).map_err(unreadable)?;
-        let span = old.map_or(table.end..table.end, |RawEntry { span, .. }| {
-            table.start + span.start..table.start + span.end
-        });
+        let old = RawTable(&self.encoded()[table.clone()]);
+        // Brokers before 3.13 pass on duplicates, so all entries of that name have to go.
+        let (span, others) = match old.find(name).map_err(unreadable)? {
+            None => (table.end..table.end, Vec::new()),
+            Some(_) => (table.clone(), old.without(name).map_err(unreadable)?),
+        };
         let encoded = self.edit();
         let elsewhere = encoded.len() - table.len();
         replace(encoded, span, |out| {
+            out.extend_from_slice(&others);
             value.map_or(Ok(()), |value| put_entry(out, "header", name, value))
         })?;
         let length = (encoded.len() - elsewhere) as u32;

@@ -4,19 +4,20 @@ use std::fmt;
 
 use bytes::{BufMut, Bytes};
 use nom::Parser;
-use nom::bytes::complete::take;
-use nom::combinator::recognize;
-use nom::number::complete::{
-    be_f32, be_f64, be_i8, be_i16, be_i32, be_i64, be_u8, be_u16, be_u32, be_u64,
-};
 
-use super::field::{Malformed, Parsed, RawTable, long_bytes, put_long_bytes, short_bytes};
+use super::field::{
+    Field, Malformed, Parsed, RawTable, long_bytes, put_long_bytes, short_bytes, take,
+};
+use super::small_bytes::SmallBytes;
 use super::text::ShortStr;
 use super::value::Value;
 use crate::error::{Error, Result};
 
 /// How deep tables and arrays may nest. RabbitMQ's own `x-death` takes three levels.
 pub(super) const MAX_NESTING: usize = 64;
+
+/// Most names fit in this without an allocation.
+type Key = SmallBytes<22>;
 
 /// Named values: a message's headers, or the arguments of a queue, binding or consumer.
 ///
@@ -28,7 +29,7 @@ pub(super) const MAX_NESTING: usize = 64;
 /// assert_eq!(table.get("level").and_then(|level| level.as_i64()), Some(3));
 /// ```
 #[derive(Clone, Default, PartialEq)]
-pub struct Table(Vec<(Bytes, Value)>);
+pub struct Table(Vec<(Key, Value)>);
 
 impl Table {
     /// An empty table.
@@ -47,7 +48,7 @@ impl Table {
     pub fn insert(&mut self, name: impl AsRef<[u8]>, value: impl Into<Value>) {
         match self.position(name.as_ref()) {
             Ok(index) => self.0[index].1 = value.into(),
-            Err(index) => self.0.insert(index, (name.as_ref().to_vec().into(), value.into())),
+            Err(index) => self.0.insert(index, (Key::new(name.as_ref()), value.into())),
         }
     }
 
@@ -80,16 +81,19 @@ impl Table {
         self.0.binary_search_by(|(other, _)| other[..].cmp(name))
     }
 
-    fn sorted(mut entries: Vec<(Bytes, Value)>) -> Self {
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        entries.dedup_by(|later, first| later.0 == first.0);
+    fn sorted(mut entries: Vec<(Key, Value)>) -> Self {
+        // From 3.13 the broker has done this already.
+        if !entries.is_sorted_by(|a, b| a.0[..] < b.0[..]) {
+            entries.sort_by(|a, b| a.0.cmp(&b.0));
+            entries.dedup_by(|later, first| later.0 == first.0);
+        }
         Self(entries)
     }
 }
 
 impl<N: AsRef<[u8]>, V: Into<Value>> FromIterator<(N, V)> for Table {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(entries: I) -> Self {
-        let own = |(name, value): (N, V)| (Bytes::copy_from_slice(name.as_ref()), value.into());
+        let own = |(name, value): (N, V)| (Key::new(name.as_ref()), value.into());
         Self::sorted(entries.into_iter().map(own).collect())
     }
 }
@@ -119,9 +123,11 @@ impl EncodedTable {
 
 /// One entry of a [`RawTable`], with its value still encoded.
 pub(super) struct RawEntry<'a> {
+    name: &'a [u8],
+    /// The input from the value on.
     value: &'a [u8],
-    /// Where the entry lies in its table.
-    pub span: std::ops::Range<usize>,
+    /// The whole entry.
+    encoded: &'a [u8],
 }
 
 impl RawEntry<'_> {
@@ -137,27 +143,38 @@ impl<'a> RawTable<'a> {
         Malformed::finish(table(&copy, &|part| copy.slice_ref(part), 1))
     }
 
-    /// Finds `name` without decoding the other entries.
+    /// The entries, none of them decoded. An error is the last item.
+    #[inline]
+    fn entries(self) -> impl Iterator<Item = Result<RawEntry<'a>, Malformed>> {
+        let mut input = self.0;
+        std::iter::from_fn(move || {
+            let start = Some(std::mem::take(&mut input)).filter(|start| !start.is_empty())?;
+            Some(Malformed::finish(short_bytes(start).and_then(|(value, name)| {
+                (input, _) = skip_value(value)?;
+                Ok((input, RawEntry { name, value, encoded: &start[..start.len() - input.len()] }))
+            })))
+        })
+    }
+
+    /// The encoded entries that are not called `name`.
+    pub(super) fn without(self, name: &[u8]) -> Result<Vec<u8>, Malformed> {
+        self.entries().try_fold(Vec::new(), |mut others, entry| {
+            let entry = entry?;
+            others.extend_from_slice(if entry.name == name { &[] } else { entry.encoded });
+            Ok(others)
+        })
+    }
+
+    /// The first entry called `name`.
     #[inline]
     pub(super) fn find(self, name: &[u8]) -> Result<Option<RawEntry<'a>>, Malformed> {
-        let mut input = self.0;
-        while !input.is_empty() {
-            let start = self.0.len() - input.len();
-            let entry = (short_bytes, recognize(skip_value)).parse(input);
-            let (rest, (found, value)) = Malformed::finish(entry.map(|parsed| (input, parsed)))?;
-            if found == name {
-                let span = start..self.0.len() - rest.len();
-                return Ok(Some(RawEntry { value, span }));
-            }
-            input = rest;
-        }
-        Ok(None)
+        self.entries().find(|entry| !matches!(entry, Ok(entry) if entry.name != name)).transpose()
     }
 }
 
 #[inline]
 fn skip_value(input: &[u8]) -> Parsed<'_, &[u8]> {
-    let (input, tag) = be_u8(input)?;
+    let (input, tag) = u8::parse(input)?;
     let width: usize = match tag {
         b'V' => 0,
         b't' | b'b' | b'B' => 1,
@@ -175,7 +192,7 @@ fn skip_value(input: &[u8]) -> Parsed<'_, &[u8]> {
 type Keep<'k> = &'k dyn Fn(&[u8]) -> Bytes;
 
 fn table<'a>(input: &'a [u8], keep: Keep<'_>, depth: usize) -> Parsed<'a, Table> {
-    let entry = (short_bytes.map(keep), |input| value(input, keep, depth));
+    let entry = (short_bytes.map(Key::new), |input| value(input, keep, depth));
     all(input, depth, entry).map(|(rest, entries)| (rest, Table::sorted(entries)))
 }
 
@@ -198,21 +215,23 @@ fn all<'a, T>(
 }
 
 fn value<'a>(input: &'a [u8], keep: Keep<'_>, depth: usize) -> Parsed<'a, Value> {
-    let (input, tag) = be_u8(input)?;
+    let (input, tag) = u8::parse(input)?;
     match tag {
         b'V' => Ok((input, Value::Void)),
-        b't' => be_u8.map(|octet| Value::Bool(octet != 0)).parse(input),
-        b'b' => be_i8.map(Value::I8).parse(input),
-        b'B' => be_u8.map(Value::U8).parse(input),
-        b's' => be_i16.map(Value::I16).parse(input),
-        b'u' => be_u16.map(Value::U16).parse(input),
-        b'I' => be_i32.map(Value::I32).parse(input),
-        b'i' => be_u32.map(Value::U32).parse(input),
-        b'l' | b'L' => be_i64.map(Value::I64).parse(input),
-        b'f' => be_f32.map(Value::F32).parse(input),
-        b'd' => be_f64.map(Value::F64).parse(input),
-        b'D' => (be_u8, be_u32).map(|(scale, value)| Value::Decimal { scale, value }).parse(input),
-        b'T' => be_u64.map(Value::Timestamp).parse(input),
+        b't' => u8::parse.map(|octet| Value::Bool(octet != 0)).parse(input),
+        b'b' => i8::parse.map(Value::I8).parse(input),
+        b'B' => u8::parse.map(Value::U8).parse(input),
+        b's' => i16::parse.map(Value::I16).parse(input),
+        b'u' => u16::parse.map(Value::U16).parse(input),
+        b'I' => i32::parse.map(Value::I32).parse(input),
+        b'i' => u32::parse.map(Value::U32).parse(input),
+        b'l' | b'L' => i64::parse.map(Value::I64).parse(input),
+        b'f' => f32::parse.map(Value::F32).parse(input),
+        b'd' => f64::parse.map(Value::F64).parse(input),
+        b'D' => (u8::parse, u32::parse)
+            .map(|(scale, value)| Value::Decimal { scale, value })
+            .parse(input),
+        b'T' => u64::parse.map(Value::Timestamp).parse(input),
         b'S' => long_bytes.map(keep).map(Value::Text).parse(input),
         b'x' => long_bytes.map(keep).map(Value::Bytes).parse(input),
         b'A' => {
