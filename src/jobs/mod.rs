@@ -1,1 +1,22 @@
-//! Workers, retries, dead letters, delays and request/reply.
+#![doc = include_str!("../../docs/jobs.md")]
+
+mod courier;
+mod crew;
+mod delay;
+mod failure;
+mod headers;
+mod job;
+mod ladder;
+mod names;
+mod request;
+mod revive;
+mod settings;
+mod shift;
+mod worker;
+
+pub use crew::Summary;
+pub use delay::MAX_DELAY;
+pub use failure::{DONE, Failure};
+pub use job::Job;
+pub use settings::{Policy, Settings};
+pub use worker::Worker;

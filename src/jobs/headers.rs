@@ -1,0 +1,154 @@
+//! The headers that this layer writes. They are stored on brokers, so they must never change.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+
+use crate::{Delivery, Message, Property, ShortStr, Value};
+
+pub const QUEUE: &str = "leveret-v1-queue";
+pub const EXCHANGE: &str = "leveret-v1-exchange";
+pub const ROUTING_KEY: &str = "leveret-v1-routing-key";
+pub const ATTEMPTS: &str = "leveret-v1-attempts";
+pub const INTERRUPTED: &str = "leveret-v1-interrupted";
+pub const GATE: &str = "leveret-v1-gate";
+const ERROR: &str = "leveret-v1-error";
+const FAILED_AT: &str = "leveret-v1-failed-at";
+
+// These keep what the broker would act on again if it were left in place on a copy.
+const CC: &str = "leveret-v1-cc";
+const EXPIRATION: &str = "leveret-v1-expiration";
+const USER_ID: &str = "leveret-v1-user-id";
+
+/// What the broker notes of a message's past. RabbitMQ 3 drops a message that is dead-lettered to
+/// a queue which its `x-death` names.
+const HISTORY: [&str; 9] = [
+    "x-death",
+    "x-first-death-exchange",
+    "x-first-death-queue",
+    "x-first-death-reason",
+    "x-last-death-exchange",
+    "x-last-death-queue",
+    "x-last-death-reason",
+    "x-delivery-count",
+    "x-acquired-count",
+];
+
+/// Says whether a delayed message waits on this rung of the ladder or passes it.
+pub fn wait(level: usize) -> String {
+    format!("leveret-v1-wait-{level:02}")
+}
+
+/// A header of ours. One that cannot be read was not written by us, and counts as absent.
+pub fn read(delivery: &Delivery, name: &str) -> Option<Value> {
+    delivery.header(name).ok().flatten()
+}
+
+/// Whether the message has been through a worker or a delay.
+pub fn has_travelled(delivery: &Delivery) -> bool {
+    read(delivery, QUEUE).is_some() || read(delivery, GATE).is_some()
+}
+
+/// How many attempts have failed.
+pub fn attempts(delivery: &Delivery) -> u32 {
+    read(delivery, ATTEMPTS).and_then(|count| count.as_i64()?.try_into().ok()).unwrap_or(0)
+}
+
+/// The exchange and routing key that the job was first published with.
+pub fn origin(delivery: &Delivery) -> [Bytes; 2] {
+    [(EXCHANGE, delivery.exchange()), (ROUTING_KEY, delivery.routing_key())].map(|(name, own)| {
+        short_text(delivery, name).unwrap_or_else(|| Bytes::copy_from_slice(own.as_bytes()))
+    })
+}
+
+/// The message as its producer published it.
+pub fn original(delivery: &Delivery) -> Message {
+    let mut message = without_record(delivery.to_message());
+    if let Some(keys @ Value::Array(_)) = read(delivery, CC) {
+        message = message.header("CC", keys);
+    }
+    if let Some(expiration) = short_text(delivery, EXPIRATION) {
+        message = message.expiration(expiration);
+    }
+    if let (Some(user), None) = (short_text(delivery, USER_ID), delivery.properties().user_id()) {
+        message = message.user_id(user);
+    }
+    message = without(message, [CC, EXPIRATION, USER_ID]);
+    let has_none = message.properties().headers().is_ok_and(|headers| headers.is_empty());
+    if has_none { message.without(Property::Headers) } else { message }
+}
+
+/// A copy of a job that goes to one queue alone, does not expire, and may be sent by any user.
+pub fn copy(delivery: &Delivery, queue: &str, attempts: u32) -> Message {
+    let mut copy = bare_copy(delivery);
+    let properties = delivery.properties();
+    let [exchange, routing_key] = origin(delivery).map(Value::Text);
+    let notes = [
+        (CC, read(delivery, "CC")),
+        (EXPIRATION, properties.expiration().map(text)),
+        (USER_ID, properties.user_id().map(text)),
+        (QUEUE, Some(queue.into())),
+        (EXCHANGE, Some(exchange)),
+        (ROUTING_KEY, Some(routing_key)),
+        (ATTEMPTS, Some(i64::from(attempts).into())),
+    ];
+    for (name, value) in notes {
+        if let Some(value) = value {
+            copy = copy.header(name, value);
+        }
+    }
+    copy
+}
+
+/// Like [`copy`], but with nothing added, so that it is no larger than what the producer sent.
+pub fn bare_copy(delivery: &Delivery) -> Message {
+    let message = without(without_record(delivery.to_message()), ["CC", "BCC"]);
+    message.without(Property::Expiration).without(Property::UserId)
+}
+
+/// Notes on a dead letter why and when it failed.
+pub fn with_error(copy: Message, error: &str) -> Message {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    copy.header(ERROR, error).header(FAILED_AT, Value::Timestamp(now.as_secs()))
+}
+
+/// Makes a message fit for the ladder, where an expiration would cut its wait short.
+pub fn delayable(message: Message) -> Message {
+    let message = without_history(message);
+    match message.properties().expiration().map(text) {
+        Some(expiration) => message.without(Property::Expiration).header(EXPIRATION, expiration),
+        None => message,
+    }
+}
+
+fn without_record(message: Message) -> Message {
+    let record = [QUEUE, EXCHANGE, ROUTING_KEY, ATTEMPTS, INTERRUPTED, ERROR, FAILED_AT];
+    without(without_history(message), record)
+}
+
+fn without_history(message: Message) -> Message {
+    let waits = (0..).map(wait).take_while(|name| has(&message, name)).collect::<Vec<_>>();
+    without(without(without(message, waits), [GATE]), HISTORY)
+}
+
+fn without(mut message: Message, names: impl IntoIterator<Item: AsRef<str>>) -> Message {
+    for name in names {
+        message = message.without_header(name.as_ref());
+    }
+    message
+}
+
+fn has(message: &Message, name: &str) -> bool {
+    matches!(message.properties().header(name), Ok(Some(_)))
+}
+
+fn short_text(delivery: &Delivery, name: &str) -> Option<Bytes> {
+    match read(delivery, name)? {
+        Value::Text(text) if text.len() <= usize::from(u8::MAX) => Some(text),
+        _ => None,
+    }
+}
+
+fn text(short: ShortStr<'_>) -> Value {
+    Value::Text(Bytes::copy_from_slice(short.as_bytes()))
+}

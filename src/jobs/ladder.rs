@@ -1,0 +1,149 @@
+//! The queues in which delayed messages wait.
+//!
+//! Rung `n` holds every message for 2ⁿ ticks, so none waits behind a later one. A message stops on
+//! the rungs that are set in its delay, written in binary, and leaves through its destination's
+//! gate. Headers steer it, which leaves the routing key to the user.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{headers, names};
+use crate::{Client, ExchangeSpec, Message, QueueSpec, Result, Table};
+
+const TICK: Duration = Duration::from_millis(125);
+const RUNGS: usize = 25;
+
+/// A publish notices only that its first rung is gone, so the rest are declared again this often.
+const TRUSTED_FOR: Duration = Duration::from_secs(2);
+
+/// A delay, in whole ticks: at least one.
+#[derive(Clone, Copy)]
+pub struct Ticks(u128);
+
+impl Ticks {
+    pub fn until(due: Instant) -> Self {
+        Self((due - Instant::now()).as_nanos().div_ceil(TICK.as_nanos()).max(1))
+    }
+
+    /// The rung at which the message enters.
+    pub fn top(self) -> usize {
+        self.0.ilog2() as usize
+    }
+
+    /// Adds the headers that take `message` down the ladder and through `gate`.
+    pub fn steer(self, message: Message, gate: &Gate) -> Message {
+        let message = headers::delayable(message).header(headers::GATE, &gate.name);
+        (0..=self.top()).fold(message, |message, level| {
+            message.header(headers::wait(level), self.0 >> level & 1 == 1)
+        })
+    }
+}
+
+/// A queue that passes its messages on at once. The broker stalls a queue that holds 32 dead
+/// letters it cannot deliver; with a gate each, a full or missing destination stalls only itself.
+pub struct Gate {
+    name: String,
+    exchange: String,
+    keeps_undeliverable: bool,
+}
+
+impl Gate {
+    pub fn to_queue(queue: &str) -> Self {
+        // A private queue never comes back under its name, and must leave no gate behind.
+        let is_private = names::is_private(queue);
+        let name = if is_private {
+            names::gate("lossy", "amq.default")
+        } else {
+            names::gate("queue", queue)
+        };
+        Self { name, exchange: String::new(), keeps_undeliverable: !is_private }
+    }
+
+    pub fn to_exchange(exchange: &str, keeps_undeliverable: bool) -> Self {
+        let name = names::gate(if keeps_undeliverable { "exchange" } else { "lossy" }, exchange);
+        Self { name, exchange: exchange.into(), keeps_undeliverable }
+    }
+
+    async fn declare(&self, client: &Client) -> Result<()> {
+        declare_exchange(client, names::DUE).await?;
+        let mut spec = waiting_room(&self.name, Duration::ZERO, &self.exchange);
+        if self.keeps_undeliverable {
+            spec = at_least_once(spec);
+        }
+        let match_gate = Table::new().with(headers::GATE, &self.name);
+        client.queue(spec.bind_with(names::DUE, "", match_gate)).await.map(drop)
+    }
+}
+
+/// What one client has declared, and when.
+#[derive(Default)]
+pub struct Ladder(Mutex<Declared>);
+
+#[derive(Default)]
+struct Declared {
+    rungs: [Option<Instant>; RUNGS],
+    gates: HashMap<String, Instant>,
+}
+
+impl Ladder {
+    /// Makes sure of the way from rung `top` to `gate`; the first time, of every rung.
+    /// `check_destination` runs before the gate is declared.
+    pub async fn prepare(
+        &self,
+        client: &Client,
+        top: usize,
+        gate: &Gate,
+        check_destination: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let asked = Instant::now();
+        // Judged from before the lock, so that those behind a slow declaration do not repeat it.
+        let is_trusted = |declared: &Instant| asked - *declared < TRUSTED_FOR;
+        let mut declared = self.0.lock().await;
+        if !declared.gates.get(&gate.name).is_some_and(is_trusted) {
+            check_destination.await?;
+            gate.declare(client).await?;
+            declared.gates.retain(|_, declared| is_trusted(declared));
+            declared.gates.insert(gate.name.clone(), Instant::now());
+        }
+        for (level, rung) in declared.rungs.iter_mut().enumerate() {
+            if rung.is_none_or(|declared| level <= top && !is_trusted(&declared)) {
+                declare_rung(client, level).await?;
+                *rung = Some(Instant::now());
+            }
+        }
+        Ok(())
+    }
+
+    /// Part of the ladder has gone, so all of it is in doubt.
+    pub async fn forget(&self) {
+        *self.0.lock().await = Declared::default();
+    }
+}
+
+async fn declare_rung(client: &Client, level: usize) -> Result<()> {
+    let name = names::rung(level);
+    let below = level.checked_sub(1).map_or_else(|| names::DUE.into(), names::rung);
+    let waits = |waits: bool| Table::new().with(headers::wait(level), waits);
+    declare_exchange(client, &name).await?;
+    let queue = at_least_once(waiting_room(&name, TICK * (1 << level), &below));
+    client.queue(queue.bind_with(&name, "", waits(true))).await?;
+    // An alternate exchange would do, but would let messages out early if the queue were deleted.
+    let below = client.exchange(ExchangeSpec::named(below).unchecked()).await?;
+    below.bind_with(&name, "", &waits(false)).await
+}
+
+async fn declare_exchange(client: &Client, name: &str) -> Result<()> {
+    client.exchange(ExchangeSpec::headers(name)).await.map(drop)
+}
+
+fn waiting_room(name: &str, wait: Duration, next_exchange: &str) -> QueueSpec {
+    QueueSpec::quorum(name).message_ttl(wait).dead_letter_exchange(next_exchange)
+}
+
+fn at_least_once(spec: QueueSpec) -> QueueSpec {
+    spec.argument("x-dead-letter-strategy", "at-least-once")
+        .argument("x-overflow", "reject-publish")
+}

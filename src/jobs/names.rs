@@ -1,0 +1,72 @@
+//! The names of what this layer declares. They are stored on brokers, so they must never change.
+
+const LONGEST: usize = 255;
+const HASH_DIGITS: usize = 16;
+const DEAD: &str = ".dead";
+
+/// The exchange that hands a message whose delay is over to its gate.
+pub const DUE: &str = "leveret.v1.due";
+
+/// The exchange and the queue of one rung of the delay ladder.
+pub fn rung(level: usize) -> String {
+    format!("leveret.v1.delay.{level:02}")
+}
+
+/// The last queue on a delayed message's way to `destination`.
+pub fn gate(kind: &str, destination: &str) -> String {
+    fit(&format!("{DUE}.{kind}."), destination, "")
+}
+
+pub fn dead_letters(queue: &str) -> String {
+    beside(queue, DEAD)
+}
+
+/// The queue that has `dead_letters` by default.
+pub fn owner_of(dead_letters: &str) -> Option<&str> {
+    dead_letters.strip_suffix(DEAD)
+}
+
+pub fn suspects(queue: &str) -> String {
+    beside(queue, ".suspect")
+}
+
+/// Whether the broker named this queue. No client may declare a name that starts as these do.
+pub fn is_private(queue: &str) -> bool {
+    queue.starts_with("amq.")
+}
+
+fn beside(queue: &str, suffix: &str) -> String {
+    fit("", if is_private(queue) { "leveret.v1.private" } else { queue }, suffix)
+}
+
+/// Joins the parts. If that is too long, the end of `name` gives way to a hash of all of it.
+fn fit(prefix: &str, name: &str, suffix: &str) -> String {
+    let room = LONGEST - prefix.len() - suffix.len();
+    if name.len() <= room {
+        return format!("{prefix}{name}{suffix}");
+    }
+    let start = &name[..name.floor_char_boundary(room - HASH_DIGITS - 1)];
+    format!("{prefix}{start}~{:0HASH_DIGITS$x}{suffix}", fnv1a(name))
+}
+
+/// The standard library's hashers may change between releases.
+fn fnv1a(text: &str) -> u64 {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_is_fnv_1a() {
+        assert_eq!(fnv1a("a"), 0xaf63_dc4c_8601_ec8c);
+    }
+
+    #[test]
+    fn long_names_fit_and_stay_distinct() {
+        let [a, b] = ["a", "b"].map(|end| dead_letters(&("é".repeat(127) + end)));
+        assert!(a != b && a.len() <= LONGEST && a.ends_with(DEAD));
+    }
+}

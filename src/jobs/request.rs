@@ -1,0 +1,198 @@
+//! Request and reply, over RabbitMQ's direct reply-to.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Mutex as AsyncMutex, oneshot};
+use tokio::task::AbortHandle;
+
+use crate::{
+    Channel, Client, ConsumeOptions, Consumer, Delivery, Error, ErrorKind, Exchange, Message,
+    Queue, Result,
+};
+
+const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+impl Queue {
+    /// Publishes a request, and waits up to `timeout` for the [reply](Client::reply), which needs no
+    /// ack. Any number of calls can be under way at once. The message's `reply_to` and
+    /// `correlation_id` are replaced. It is never sent twice.
+    ///
+    /// # Errors
+    ///
+    /// [`Unroutable`](ErrorKind::Unroutable), at once, if the queue is missing, and the other errors
+    /// of [`publish`](Self::publish). [`Timeout`](ErrorKind::Timeout) if no reply came in time, and
+    /// [`Unknown`](ErrorKind::Unknown) if the connection was lost first. After these two, the
+    /// request may have been served, or still be.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the request may be served, and its reply is discarded.
+    pub async fn request(
+        &self,
+        message: impl Into<Message>,
+        timeout: Duration,
+    ) -> Result<Delivery> {
+        self.client().default_exchange().request(self.name(), message, timeout).await
+    }
+}
+
+impl Exchange {
+    /// Publishes a request, and waits for the first reply; see [`Queue::request`].
+    pub async fn request(
+        &self,
+        routing_key: impl AsRef<[u8]>,
+        message: impl Into<Message>,
+        timeout: Duration,
+    ) -> Result<Delivery> {
+        let message = message.into();
+        let call = async {
+            let line = self.client().extension::<Lines>().to(self).await?;
+            line.call(self.name(), routing_key.as_ref(), message).await
+        };
+        tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::Timeout, format!("no reply came within {timeout:?}")))
+        })
+    }
+}
+
+impl Client {
+    /// Answers `request`: publishes `message` to its `reply_to`, with its `correlation_id`. The
+    /// request still has to be settled. With direct reply-to, the broker does not say whether the
+    /// requester is still there.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) if the request has no `reply_to`. Otherwise errors and cancel
+    /// safety are those of [`Queue::publish`].
+    pub async fn reply(&self, request: &Delivery, message: impl Into<Message>) -> Result<()> {
+        let (properties, mut message) = (request.properties(), message.into());
+        let Some(address) = properties.reply_to() else {
+            return Err(Error::invalid("the request has no reply_to").attach(message));
+        };
+        if let Some(id) = properties.correlation_id() {
+            message = message.correlation_id(id);
+        }
+        let mut exchange = self.default_exchange();
+        // Up to 4.1, the broker returns a mandatory direct reply even if it has delivered it.
+        if address.as_bytes().starts_with(REPLY_TO.as_bytes()) {
+            exchange = exchange.allow_unroutable();
+        }
+        exchange.publish(address, message).await
+    }
+}
+
+/// A client's lines, by exchange: a missing exchange closes its channel, and must fail no other.
+#[derive(Default)]
+struct Lines(AsyncMutex<HashMap<String, Arc<Line>>>);
+
+impl Lines {
+    async fn to(&self, exchange: &Exchange) -> Result<Arc<Line>> {
+        let mut lines = self.0.lock().await;
+        if let Some(line) = lines.get(exchange.name()).filter(|line| line.is_open()) {
+            return Ok(line.clone());
+        }
+        lines.retain(|_, line| line.is_open());
+        let line = Arc::new(Line::open(exchange.client()).await?);
+        lines.insert(exchange.name().into(), line.clone());
+        Ok(line)
+    }
+}
+
+/// A channel for requests. Its reply address ends with it.
+struct Line {
+    channel: Channel,
+    calls: Arc<Calls>,
+    listener: AbortHandle,
+}
+
+impl Line {
+    async fn open(client: &Client) -> Result<Self> {
+        let channel = client.channel().await?;
+        let replies = channel.consume(REPLY_TO, ConsumeOptions::new().no_ack()).await?;
+        let calls = Arc::<Calls>::default();
+        let listener = tokio::spawn(calls.clone().listen(replies)).abort_handle();
+        Ok(Self { channel, calls, listener })
+    }
+
+    fn is_open(&self) -> bool {
+        !self.listener.is_finished() && self.calls.lock().loss.is_none()
+    }
+
+    async fn call(&self, exchange: &str, routing_key: &[u8], message: Message) -> Result<Delivery> {
+        let (call, reply) = self.calls.begin();
+        let message = message.reply_to(REPLY_TO).correlation_id(call.id.to_string());
+        self.channel.publish(exchange, routing_key, message).await?;
+        reply.await.map_err(|_| {
+            let lost =
+                Error::new(ErrorKind::Unknown, "the request was sent, but no reply can come");
+            self.calls.lock().loss.iter().cloned().fold(lost, Error::because)
+        })
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        self.listener.abort();
+    }
+}
+
+#[derive(Default)]
+struct Calls(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    callers: HashMap<u64, oneshot::Sender<Delivery>>,
+    issued: u64,
+    loss: Option<Error>,
+}
+
+impl Calls {
+    fn begin(&self) -> (Call<'_>, oneshot::Receiver<Delivery>) {
+        let (caller, reply) = oneshot::channel();
+        let mut waiting = self.lock();
+        waiting.issued += 1;
+        let id = waiting.issued;
+        if waiting.loss.is_none() {
+            waiting.callers.insert(id, caller);
+        }
+        (Call { calls: self, id }, reply)
+    }
+
+    async fn listen(self: Arc<Self>, mut replies: Consumer) {
+        let loss = loop {
+            match replies.recv().await {
+                Ok(Some(reply)) => _ = self.answer(reply),
+                Ok(None) => break Error::new(ErrorKind::Closed, "the client is closed"),
+                Err(error) => break error,
+            }
+        };
+        let mut waiting = self.lock();
+        waiting.loss = Some(loss);
+        waiting.callers.clear();
+    }
+
+    /// `None` if nobody is waiting for this reply.
+    fn answer(&self, reply: Delivery) -> Option<()> {
+        let id = reply.properties().correlation_id()?.to_str().ok()?.parse().ok()?;
+        let caller = self.lock().callers.remove(&id)?;
+        caller.send(reply).ok()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A place among the waiting callers, given up when dropped.
+struct Call<'a> {
+    calls: &'a Calls,
+    id: u64,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.calls.lock().callers.remove(&self.id);
+    }
+}
