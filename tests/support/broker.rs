@@ -60,6 +60,7 @@ impl Broker {
         let broker = Self { node: launch_once(&NODE).await, shared: false };
         broker.start().await;
         broker.set_memory_alarm(false).await;
+        broker.set_disk_alarm(false).await;
         broker
             .eval(r#"[rabbit_vhost:delete(V, <<"test">>) || V <- rabbit_vhost:list_names(), V /= <<"/">>]"#)
             .await;
@@ -147,7 +148,7 @@ impl Broker {
         self.control("stop", &[]).await;
     }
 
-    /// Ends the broker with SIGKILL.
+    /// Ends the broker with SIGKILL, after it has flushed its metadata (but not its messages).
     pub async fn kill(&self) {
         self.assert_private();
         self.control("kill", &[]).await;
@@ -161,11 +162,27 @@ impl Broker {
 
     /// Raises or clears the alarm that blocks publishers, and waits until that has happened.
     pub async fn set_memory_alarm(&self, raised: bool) {
-        self.assert_private();
         let watermark = if raised { "0" } else { "0.6" };
+        let change = format!("vm_memory_monitor:set_vm_memory_high_watermark({watermark})");
+        self.set_alarm("memory", &change, raised).await;
+    }
+
+    /// The same for the alarm about free disk space.
+    pub async fn set_disk_alarm(&self, raised: bool) {
+        let limit = if raised { "1 bsl 60" } else { "50000000" };
+        self.set_alarm(
+            "disk",
+            &format!("rabbit_disk_monitor:set_disk_free_limit({limit})"),
+            raised,
+        )
+        .await;
+    }
+
+    async fn set_alarm(&self, resource: &str, change: &str, raised: bool) {
+        self.assert_private();
         self.eval(&format!(
-            "ok = vm_memory_monitor:set_vm_memory_high_watermark({watermark}),
-            Alarm = {{resource_limit, memory, node()}},
+            "ok = {change},
+            Alarm = {{resource_limit, {resource}, node()}},
             (fun Wait() ->
                 lists:keymember(Alarm, 1, rabbit_alarm:get_alarms()) == {raised}
                     orelse begin timer:sleep(10), Wait() end

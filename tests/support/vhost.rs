@@ -191,6 +191,12 @@ impl Vhost {
         .await;
     }
 
+    /// Deletes `exchange` with its bindings.
+    pub async fn delete_exchange(&self, exchange: &str) {
+        let name = format!("rabbit_misc:r(Vhost, exchange, {})", binary(exchange));
+        self.eval(&format!("ok = rabbit_exchange:delete({name}, false, Actor)")).await;
+    }
+
     /// Adds a user who may use only this vhost. The name must be new to the whole broker.
     pub async fn add_user(&self, user: &str, password: &str) {
         self.eval(&format!(

@@ -1,1 +1,14 @@
-//! Tests: faults.
+//! What the client does when the network or the broker fails.
+
+mod alarms;
+mod closing;
+mod consumers;
+mod credentials;
+mod observing;
+mod outages;
+mod reconnecting;
+mod refusals;
+mod resending;
+mod rig;
+mod runtimes;
+mod topology;
