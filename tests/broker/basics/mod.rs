@@ -1,1 +1,17 @@
-//! Tests: basics.
+//! Everyday use of the public API, judged by what the broker itself says.
+
+mod cancellation;
+mod channel;
+mod closing;
+mod connecting;
+mod consuming;
+mod examples;
+mod exchanges;
+mod headers;
+mod limits;
+mod publishing;
+mod queues;
+mod rig;
+#[cfg(feature = "tls")]
+mod tls;
+mod tuning;
