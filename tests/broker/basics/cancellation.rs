@@ -3,13 +3,13 @@
 use std::fmt::Debug;
 
 use futures_util::FutureExt;
-use leveret::{Channel, Client, ConsumeOptions, QueueSpec};
+use leveret::{Channel, Client, ConsumeOptions, ErrorKind, QueueSpec};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::connecting::expect_no_tasks;
-use super::rig::{Rig, ack_next, acked, millis, numbers};
-use crate::support::{Proxy, Vhost, eventually_eq, in_time};
+use super::rig::{Rig, ack_next, acked, fails, millis, numbers};
+use crate::support::{Proxy, Vhost, eventually, eventually_eq, in_time};
 
 /// Drops `call` while its reply is on the way.
 async fn abandon(proxy: &Proxy, call: impl Future<Output: Debug>) {
@@ -47,7 +47,6 @@ async fn handle_calls_dropped_at_every_stage_leave_nothing() {
     let queue = rig.filled("q", 3).await;
     let topic = rig.client.exchange("amq.topic").await.unwrap();
     queue.get().await.unwrap().unwrap().hand_back().unwrap();
-    let channels = rig.vhost.channels().await;
 
     proxy.delay_replies(millis(10));
     for patience in (0..80).step_by(5).map(millis) {
@@ -61,9 +60,8 @@ async fn handle_calls_dropped_at_every_stage_leave_nothing() {
     eventually_eq("queues", ["q"], async || rig.vhost.queues().await).await;
     rig.expect_consumers("q", 0).await;
     rig.expect_counts("q", 3, 0).await;
-    // One more may have been opened for requests.
-    eventually_eq("no leaked channel", true, async || rig.vhost.channels().await <= channels + 1)
-        .await;
+    // Each connection keeps one for declarations and one for requests, and one publishes.
+    eventually("no other channel is left", async || rig.vhost.channels().await <= 5).await;
     rig.assert_never_reconnected();
 }
 
@@ -87,6 +85,19 @@ async fn a_dropped_recv_loses_nothing_and_an_unwritten_publish_is_never_sent() {
         queue.publish(&number).await.unwrap();
         assert_eq!(ack_next(&mut consumer, 1).await, [number]);
     }
+}
+
+#[tokio::test]
+async fn a_setting_that_was_dropped_unwritten_does_not_count_as_made() {
+    let rig = Rig::new().await;
+    rig.filled("q", 150).await;
+    let channel = rig.client.channel().await.unwrap();
+    assert!(channel.confirm_select().now_or_never().is_none());
+    assert!(channel.qos(5, false).now_or_never().is_none());
+
+    fails(channel.publish("", "missing", "lost").await, ErrorKind::Unroutable, "");
+    let _consumer = channel.consume("q", ConsumeOptions::new()).await.unwrap();
+    rig.expect_counts("q", 50, 100).await;
 }
 
 const SIZES: [usize; 4] = [0, 131_064, 131_065, 300_000];

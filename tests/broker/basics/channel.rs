@@ -157,6 +157,29 @@ async fn consumers_of_one_channel_with_and_without_acks_settle_only_their_own() 
 }
 
 #[tokio::test]
+async fn one_consumers_prefetch_is_not_the_next_ones() {
+    let (rig, channel) = open(10).await;
+    channel.qos(3, false).await.unwrap();
+    let _own = channel.consume("q", ConsumeOptions::new().prefetch(1)).await.unwrap();
+    let mut inherited = channel.consume("q", ConsumeOptions::new()).await.unwrap();
+    next(&mut inherited).await.hold();
+    assert_eq!(rig.vhost.unacked("q").await, 4);
+}
+
+/// A classic queue sends `consume-ok` and `cancel-ok` itself, so later replies can overtake them.
+#[tokio::test]
+async fn requests_right_behind_a_consume_or_a_cancel_get_their_own_replies() {
+    let (rig, channel) = open(0).await;
+    for _ in 0..100 {
+        let consume = channel.consume("q", ConsumeOptions::new());
+        let (consumer, ()) = tokio::try_join!(biased; consume, channel.qos(1, false)).unwrap();
+        drop(consumer);
+        assert_eq!(channel.queue_declare("q").await.unwrap().consumers, 0);
+    }
+    rig.assert_never_reconnected();
+}
+
+#[tokio::test]
 async fn a_request_is_answered_through_direct_reply_to() {
     const REPLY_TO: &str = "amq.rabbitmq.reply-to";
     let (rig, channel) = open(0).await;

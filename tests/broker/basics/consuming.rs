@@ -126,6 +126,7 @@ async fn a_held_delivery_stays_unacknowledged_until_its_consumer_ends() {
     consumer.close().await.unwrap();
     assert_eq!((rig.vhost.ready("q").await, rig.vhost.consumers("q").await), (1, 0));
     kept.ack().unwrap();
+    rig.assert_never_reconnected();
     rig.expect_counts("q", 1, 0).await;
     queue.get().await.unwrap().unwrap().hold();
     rig.expect_counts("q", 0, 1).await;

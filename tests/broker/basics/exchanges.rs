@@ -123,3 +123,24 @@ async fn each_subscriber_gets_its_own_copy_through_a_queue_that_goes_with_it() {
     drop((some, all));
     eventually_eq("queues", [""; 0], async || rig.vhost.queues().await).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn handles_and_their_futures_move_between_threads() {
+    fn shared<T: Send + Sync + 'static>(value: T) -> T {
+        value
+    }
+    let rig = Rig::new().await;
+    let client = shared(rig.client.clone());
+    let task = tokio::spawn(async move {
+        let exchange = shared(client.exchange("amq.fanout").await?);
+        let queue = shared(client.queue(QueueSpec::named("q").bind("amq.fanout", "")).await?);
+        let mut consumer = shared(exchange.subscribe(["#"]).await?);
+        queue.publish_batch(["0"]).await.remove(0)?;
+        exchange.publish_batch([("", "1")]).await.remove(0)?;
+        shared(shared(client.channel().await?).submit("", "q", "2").await?).await?;
+        shared(next(&mut consumer).await).ack()?;
+        client.close().await
+    });
+    shared(task.await.unwrap()).unwrap();
+    assert_eq!(rig.drain("q").await, ["0", "1", "2"]);
+}

@@ -168,7 +168,7 @@ async fn a_header_larger_than_the_consumers_frames_is_delivered() {
     let mut consumer = queue.consume().await.unwrap();
     let delivery = next(&mut consumer).await;
     assert_eq!(delivery.header("wide").unwrap(), Some(wide.into()));
-    fails(queue.publish(delivery.to_message()).await, ErrorKind::Invalid, "8192");
+    fails(queue.publish(delivery.to_message()).await, ErrorKind::Invalid, "frame_max");
     assert_eq!(ack_next(&mut consumer, 1).await, ["2"]);
     rig.assert_never_reconnected();
 }

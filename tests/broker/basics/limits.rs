@@ -1,8 +1,10 @@
 //! What the broker would reject is never written.
 
+use std::time::Duration;
+
 use leveret::{Client, ConsumeOptions, ErrorKind, ExchangeSpec, Message, QueueSpec, Table, Value};
 
-use super::rig::{Rig, fails, millis, next};
+use super::rig::{Rig, ack_next, fails, next, numbers};
 use crate::support::FrameKind;
 
 #[tokio::test]
@@ -16,6 +18,7 @@ async fn names_of_255_bytes_work_and_longer_ones_are_never_written() {
     assert_eq!(delivery.routing_key(), &*longest);
     assert_eq!(delivery.header(&longest).unwrap(), Some(Value::I32(1)));
 
+    queue.depth().await.unwrap();
     proxy.forget_sent();
     for name in ["a".repeat(256), "é".repeat(128)] {
         let tagged = ConsumeOptions::new().tag(&name);
@@ -50,7 +53,7 @@ async fn values_that_would_close_the_connection_fail_locally_by_name() {
         (message().header("CC", "other"), "CC"),
         (message().expiration("soon"), "expiration"),
         (message().expiration("-1"), "expiration"),
-        (message().expires_in(millis(u64::MAX)), "expiration"),
+        (message().expires_in(Duration::MAX), "expiration"),
     ] {
         fails(queue.publish(message).await, ErrorKind::Invalid, field);
     }
@@ -69,4 +72,15 @@ async fn values_that_would_close_the_connection_fail_locally_by_name() {
     assert_eq!(rig.drain("q").await, ["good"]);
     assert_eq!(rig.vhost.queues().await, ["q"]);
     rig.assert_never_reconnected();
+}
+
+#[tokio::test]
+async fn extreme_settings_still_carry_messages() {
+    let forever = Duration::MAX;
+    let patient = Client::builder().timeout(forever).wait_for_broker(forever).heartbeat(forever);
+    let (rig, _proxy) = Rig::proxied(patient.max_pending_messages(0).max_pending_bytes(0)).await;
+    let queue = rig.filled("q", 3).await;
+    let mut consumer = queue.consume_with(ConsumeOptions::new().prefetch(u16::MAX)).await.unwrap();
+    assert_eq!(ack_next(&mut consumer, 3).await, numbers(0..3));
+    rig.client.close().await.unwrap();
 }

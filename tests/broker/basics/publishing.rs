@@ -3,7 +3,7 @@
 use leveret::{Client, ErrorKind, ExchangeSpec, Message, QueueSpec, ReplyCode, Value};
 use tokio::time::timeout;
 
-use super::rig::{Rig, fails, millis, numbers, refused};
+use super::rig::{Rig, fails, millis, next, numbers, refused};
 
 #[tokio::test]
 async fn a_publish_is_confirmed_nacked_or_unroutable() {
@@ -89,7 +89,7 @@ async fn bodies_of_every_size_around_a_frame_arrive_whole() {
     queue.publish_batch(bodies.clone()).await.into_iter().for_each(Result::unwrap);
     let mut consumer = queue.consume().await.unwrap();
     for body in &bodies {
-        assert!(super::rig::next(&mut consumer).await.body() == body);
+        assert!(next(&mut consumer).await.body() == body);
     }
     rig.client.close().await.unwrap();
     assert!(rig.raw().await.drain("q").await == bodies);
@@ -125,17 +125,16 @@ async fn publishers_wait_for_room_by_count_and_by_bytes() {
 
 #[tokio::test]
 async fn at_its_deadline_a_publish_says_whether_it_was_written() {
-    let hasty = Client::builder().publish_timeout(millis(300)).max_pending_messages(1);
+    let hasty = Client::builder().publish_timeout(millis(1000)).max_pending_messages(1);
     let (rig, proxy) = Rig::proxied(hasty).await;
     let queue = rig.queue("q").await;
-    let channel = rig.client.channel().await.unwrap();
-    channel.confirm_select().await.unwrap();
     proxy.freeze();
-    let (first, second) = tokio::join!(channel.publish("", "q", "written"), queue.publish("held"));
+    let (first, second) = tokio::join!(biased; queue.publish("written"), queue.publish("held"));
     for error in [fails(first, ErrorKind::Unknown, ""), fails(second, ErrorKind::NotSent, "")] {
         assert!(error.is_timeout() && error.is_retryable(), "{error}");
     }
     proxy.thaw();
+    rig.expect_counts("q", 1, 0).await;
     rig.client.close().await.unwrap();
     assert_eq!(rig.drain("q").await, ["written"]);
 }
