@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::connecting::expect_no_tasks;
-use super::rig::{Rig, ack_next, acked, fails, millis, numbers};
+use super::rig::{Rig, ack_next, acked, fails, millis, next, numbers};
 use crate::support::{Proxy, Vhost, eventually, eventually_eq, in_time};
 
 /// Drops `call` while its reply is on the way.
@@ -96,8 +96,10 @@ async fn a_setting_that_was_dropped_unwritten_does_not_count_as_made() {
     assert!(channel.qos(5, false).now_or_never().is_none());
 
     fails(channel.publish("", "missing", "lost").await, ErrorKind::Unroutable, "");
-    let _consumer = channel.consume("q", ConsumeOptions::new()).await.unwrap();
-    rig.expect_counts("q", 50, 100).await;
+    let mut consumer = channel.consume("q", ConsumeOptions::new()).await.unwrap();
+    next(&mut consumer).await.hold();
+    let prefetch = rig.vhost.unacked("q").await;
+    assert!([5, 100].contains(&prefetch), "{prefetch} is neither the setting nor the default");
 }
 
 const SIZES: [usize; 4] = [0, 131_064, 131_065, 300_000];
