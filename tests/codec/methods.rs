@@ -94,7 +94,9 @@ macro_rules! methods {
             vec![$({
                 let (mut layout, mut _seeds) = (Layout::default(), seeds.iter());
                 layout.put([u16::to_be_bytes($class), u16::to_be_bytes($method)].as_flattened());
-                let method = $name { $($field: Sample::sample(_seeds.next().unwrap(), &mut layout)),* };
+                let method = $name {
+                    $($field: Sample::sample(_seeds.next().unwrap(), &mut layout)),*
+                };
                 (Method::$name(method), layout.bytes)
             }),*]
         }

@@ -15,7 +15,11 @@ pub fn seeded(cases: u32) -> ProptestConfig {
 
 /// Any short string; often one of a few, so that names collide, or the longest.
 pub fn short_bytes() -> impl Strategy<Value = Vec<u8>> {
-    prop_oneof![4 => vec(b'a'..b'c', 0..3), 4 => vec(any::<u8>(), 4..12), 1 => vec(any::<u8>(), 255)]
+    prop_oneof![
+        4 => vec(b'a'..b'c', 0..3),
+        4 => vec(any::<u8>(), 4..12),
+        1 => vec(any::<u8>(), 255),
+    ]
 }
 
 /// Any value that can be sent.

@@ -8,6 +8,8 @@ use leveret::internals::method::*;
 use leveret::internals::{Frame, FrameKind, FrameLimit, LongStr, Outbox, PROTOCOL_HEADER};
 use leveret::{Message, Properties, ShortStr};
 
+use crate::audit::Audit;
+
 const CAPTURE: &[u8] = include_bytes!("../../../spec/captures/rabbitmq-4.2.5.bin");
 const FRAME_MAX: u32 = 4096;
 
@@ -82,6 +84,7 @@ pub struct Broker {
     input: BytesMut,
     output: Outbox,
     channels: BTreeMap<u16, Channel>,
+    audits: BTreeMap<u16, Audit>,
 }
 
 #[derive(Default)]
@@ -112,12 +115,13 @@ impl Broker {
         while self.was_greeted
             && let Some(frame) = Frame::take(&mut self.input).unwrap()
         {
+            self.audits.entry(frame.channel).or_default().check(&frame);
             let channel = self.channels.entry(frame.channel).or_default();
             match frame.kind {
                 FrameKind::Method => channel.note(frame.payload),
                 FrameKind::Header => channel.content = vec![frame],
                 FrameKind::Body => channel.content.push(frame),
-                FrameKind::Heartbeat => assert_eq!(frame.channel, 0),
+                FrameKind::Heartbeat => {}
             }
         }
     }

@@ -1,11 +1,12 @@
 //! The state machine, with work in flight and a broker that may say anything. It must not panic,
-//! spin or hoard memory, all that it writes must parse, and every wait must end by its deadline.
+//! spin or hoard memory, it must keep to the protocol itself, and every wait must end on time.
 
 #![no_main]
 
 #[path = "../../../tests/codec/heap.rs"]
 mod heap;
 
+mod audit;
 mod broker;
 mod driver;
 mod user;
