@@ -81,6 +81,9 @@ impl Courier {
         if dead_letters == name {
             return Err(Error::invalid(format!("{name:?} cannot be its own dead-letter queue")));
         }
+        if names::is_private(&dead_letters) {
+            return Err(Error::invalid("a dead-letter queue's name cannot start with \"amq.\""));
+        }
         if policy.max_attempts == Some(0) {
             return Err(Error::invalid("max_attempts must be at least 1"));
         }

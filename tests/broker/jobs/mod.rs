@@ -1,1 +1,123 @@
-//! Tests: jobs.
+//! Workers, delays, request/reply and streams.
+
+mod child;
+mod copies;
+mod crashes;
+mod delays;
+mod ledger;
+mod requests;
+#[cfg(feature = "serde")]
+mod settings;
+mod shutdown;
+mod streams;
+mod workers;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use leveret::jobs::{Failure, Job, Summary, Worker};
+use leveret::{Backoff, Client, Delivery, Queue, QueueSpec, Value};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::support::{Vhost, eventually, eventually_eq, in_time};
+
+/// Retries at once, which spares a test the delay's queues.
+const NO_BACKOFF: Backoff = Backoff::fixed(Duration::ZERO);
+const SHORT_BACKOFF: Backoff = Backoff::fixed(Duration::from_millis(200));
+
+async fn connect() -> (Vhost, Client) {
+    let vhost = Vhost::new().await;
+    let client = leveret::connect(vhost.url()).await.unwrap();
+    (vhost, client)
+}
+
+/// A queue of each type, named after it.
+async fn both_types(client: &Client) -> [Queue; 2] {
+    let classic = client.queue(QueueSpec::classic("classic")).await.unwrap();
+    [classic, client.queue(QueueSpec::quorum("quorum")).await.unwrap()]
+}
+
+/// Publishes the numbers below `count`.
+async fn fill(queue: &Queue, count: usize) {
+    for result in queue.publish_batch((0..count).map(|number| number.to_string())).await {
+        result.unwrap();
+    }
+}
+
+fn number(delivery: &Delivery) -> usize {
+    delivery.text().unwrap().parse().unwrap()
+}
+
+fn header(delivery: &Delivery, name: &str) -> Value {
+    delivery.header(name).unwrap().unwrap_or_else(|| panic!("no {name} in {delivery:?}"))
+}
+
+/// The next message of a queue that may not exist yet. It is left to settle.
+async fn next_in(vhost: &Vhost, client: &Client, queue: &str) -> Delivery {
+    eventually(queue, async || vhost.has_queue(queue).await).await;
+    let queue = client.queue(QueueSpec::named(queue).existing()).await.unwrap();
+    let mut next = None;
+    eventually("a message", async || {
+        next = queue.get().await.unwrap();
+        next.is_some()
+    })
+    .await;
+    next.unwrap()
+}
+
+async fn expect_counts(vhost: &Vhost, queue: &str, ready: usize, unacked: usize) {
+    let counts = async || (vhost.ready(queue).await, vhost.unacked(queue).await);
+    eventually_eq("ready and unacked messages", (ready, unacked), counts).await;
+}
+
+/// A worker in a task of its own, and every job that its handler was given.
+struct Running {
+    jobs: Arc<Mutex<Vec<Arc<Job>>>>,
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<leveret::Result<Summary>>,
+}
+
+impl Running {
+    fn start<F>(worker: Worker, handler: impl Fn(Arc<Job>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let (stop, stopped) = oneshot::channel();
+        let jobs = Arc::<Mutex<Vec<_>>>::default();
+        let record = jobs.clone();
+        let task = tokio::spawn(worker.shutdown_on(stopped).run(move |job| {
+            let job = Arc::new(job);
+            record.lock().unwrap().push(job.clone());
+            handler(job)
+        }));
+        Self { jobs, stop, task }
+    }
+
+    fn failing(worker: Worker) -> Self {
+        Self::start(worker, |_| async { Err("no luck".into()) })
+    }
+
+    fn jobs(&self) -> Vec<Arc<Job>> {
+        self.jobs.lock().unwrap().clone()
+    }
+
+    fn attempts(&self) -> Vec<u32> {
+        self.jobs().iter().map(|job| job.attempt()).collect()
+    }
+
+    async fn has_started(&self, attempts: usize) {
+        eventually_eq("attempts", attempts, async || self.jobs().len()).await;
+    }
+
+    /// Shuts down, and returns the numbers of successes, failures and dead letters.
+    async fn stop(self) -> (u64, u64, u64) {
+        let summary = self.summary().await;
+        (summary.succeeded, summary.failed, summary.dead_lettered)
+    }
+
+    async fn summary(self) -> Summary {
+        drop(self.stop);
+        in_time("the shutdown", self.task).await.unwrap().unwrap()
+    }
+}

@@ -1,0 +1,176 @@
+//! Publishing for later.
+
+use std::time::Instant;
+
+use leveret::jobs::MAX_DELAY;
+use leveret::{Consumer, ErrorKind, ExchangeSpec, Message, ReplyCode};
+
+use super::*;
+use crate::support::Broker;
+
+const SHORT: Duration = Duration::from_millis(100);
+
+async fn next(consumer: &mut Consumer) -> Delivery {
+    in_time("a delayed message", consumer.recv()).await.unwrap().unwrap()
+}
+
+#[tokio::test]
+async fn no_message_is_early_or_waits_behind_a_longer_delay_and_the_objects_do_not_grow() {
+    let (vhost, client) = connect().await;
+    let objects = async || (vhost.queues().await, vhost.exchanges().await, vhost.bindings().await);
+    for queue in both_types(&client).await {
+        for long in [MAX_DELAY, Duration::from_secs(3600)] {
+            queue.publish_after(long, "much later").await.unwrap();
+        }
+        let before = objects().await;
+        let mut consumer = queue.consume().await.unwrap();
+        let publish = async {
+            let (mut due, mut confirms) = (Vec::new(), Vec::new());
+            for index in 0..40 {
+                let delay = Duration::from_millis(1500 - 37 * index);
+                due.push(Instant::now() + delay);
+                confirms.push(queue.submit_after(delay, index.to_string()).await.unwrap());
+            }
+            for confirm in confirms {
+                confirm.await.unwrap();
+            }
+            due
+        };
+        let receive = async {
+            let mut arrivals = Vec::new();
+            while arrivals.len() < 40 {
+                let delivery = next(&mut consumer).await;
+                arrivals.push((number(&delivery), Instant::now()));
+                delivery.ack().unwrap();
+            }
+            arrivals
+        };
+        let (due, arrivals) = tokio::join!(publish, receive);
+        assert!(arrivals.iter().all(|(index, at)| *at >= due[*index]), "one was early");
+        let latest = arrivals.iter().map(|(index, at)| *at - due[*index]).max().unwrap();
+        println!("at most {latest:.0?} late");
+        assert_eq!(objects().await, before);
+    }
+}
+
+#[tokio::test]
+async fn a_message_keeps_its_route_outlasts_its_expiration_and_can_be_delayed_again() {
+    let (vhost, client) = connect().await;
+    let events = client.exchange(ExchangeSpec::topic("events")).await.unwrap();
+    let queue = client.queue(QueueSpec::quorum("jobs").bind("events", "a.#")).await.unwrap();
+    client.queue(QueueSpec::named("copied").bind("events", "copy")).await.unwrap();
+    let mut consumer = queue.consume().await.unwrap();
+    let (key, delay) = (format!("a.{}", "k".repeat(253)), Duration::from_millis(600));
+    let mut message = Message::text("hello").expiration("1").header("CC", vec!["copy".into()]);
+    for trip in 1..=2 {
+        let began = Instant::now();
+        events.publish_after(delay, &key, message).await.unwrap();
+        let delivery = next(&mut consumer).await;
+        assert!(began.elapsed() >= delay);
+        assert!(delivery.exchange() == "events" && delivery.routing_key() == key.as_str());
+        assert_eq!(header(&delivery, "leveret-v1-expiration"), "1".into());
+        expect_counts(&vhost, "copied", trip, 0).await;
+        message = delivery.to_message();
+        delivery.ack().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_delay_that_cannot_work_is_refused_and_declares_nothing() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("jobs").await.unwrap();
+    let exchange = client.exchange(ExchangeSpec::named("missing").unchecked()).await.unwrap();
+    let blind = Message::text("hello").header("BCC", vec!["other".into()]);
+    let too_long = MAX_DELAY + Duration::from_millis(1);
+    let mut refusals = vec![
+        (queue.publish_after(too_long, "hello").await, ErrorKind::Invalid),
+        (queue.publish_after(Duration::MAX, "hello").await, ErrorKind::Invalid),
+        (queue.publish_after(SHORT, blind).await, ErrorKind::Invalid),
+        (exchange.publish_after(SHORT, "key", "hello").await, ErrorKind::Refused),
+    ];
+    queue.publish_after(Duration::ZERO, "now").await.unwrap();
+    assert_eq!(queue.delete().await.unwrap(), 1);
+    refusals.push((queue.publish_after(SHORT, "hello").await, ErrorKind::Unroutable));
+    refusals.push((queue.submit_after(SHORT, "hello").await.map(drop), ErrorKind::Unroutable));
+
+    for (result, kind) in refusals {
+        let error = result.unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+        assert!(kind == ErrorKind::Invalid || error.code() == Some(ReplyCode::NOT_FOUND));
+        assert_eq!(error.into_message().unwrap().body(), "hello");
+    }
+    assert_eq!(vhost.queues().await, [""; 0]);
+    assert_eq!(vhost.exchanges().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn messages_for_a_missing_destination_are_kept_and_hold_up_no_other() {
+    let broker = Broker::exclusive().await;
+    let set_retry = async |milliseconds: u32| {
+        let key = "dead_letter_worker_publisher_confirm_timeout";
+        broker.eval(&format!("application:set_env(rabbit, {key}, {milliseconds})")).await;
+    };
+    set_retry(500).await;
+    let vhost = broker.vhost().await;
+    let client = leveret::connect(vhost.url()).await.unwrap();
+    let events = client.exchange(ExchangeSpec::direct("events")).await.unwrap();
+    let [gone, other] = both_types(&client).await;
+    gone.publish_after(MAX_DELAY, "much later").await.unwrap();
+    let delay = Duration::from_secs(2);
+    let mut confirms = Vec::new();
+    // More than the 32 that stall a queue's dead-lettering.
+    for _ in 0..40 {
+        confirms.push(events.submit_after(delay, "unbound", "event").await.unwrap());
+    }
+    gone.publish_after(delay, "job").await.unwrap();
+    gone.delete().await.unwrap();
+    let error = gone.publish_after(delay, "refused").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unroutable);
+    for confirm in confirms {
+        confirm.await.unwrap();
+    }
+    other.publish_after(delay, "other").await.unwrap();
+    expect_counts(&vhost, "quorum", 1, 0).await;
+
+    client.queue(QueueSpec::classic("classic").bind("events", "unbound")).await.unwrap();
+    expect_counts(&vhost, "classic", 41, 0).await;
+    set_retry(180_000).await;
+}
+
+#[tokio::test]
+async fn a_deleted_rung_below_the_first_is_put_back() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("jobs").await.unwrap();
+    queue.publish_after(MAX_DELAY, "much later").await.unwrap();
+    let deleted = ["leveret.v1.delay.00", "leveret.v1.due.queue.jobs"];
+    for name in deleted {
+        vhost.delete_queue(name).await;
+    }
+    eventually("they are back", async || {
+        queue.submit_after(MAX_DELAY, "much later").await.unwrap().await.unwrap();
+        vhost.has_queue(deleted[0]).await && vhost.has_queue(deleted[1]).await
+    })
+    .await;
+    queue.publish_after(SHORT, "soon").await.unwrap();
+    assert_eq!(next_in(&vhost, &client, "jobs").await.text().unwrap(), "soon");
+}
+
+#[tokio::test]
+async fn a_delay_needs_no_client_and_survives_a_broker_kill() {
+    let broker = Broker::exclusive().await;
+    let vhost = broker.vhost().await;
+    let client = leveret::connect(vhost.url()).await.unwrap();
+    let queues = both_types(&client).await;
+    for delay in [MAX_DELAY, Duration::from_secs(4)] {
+        for queue in &queues {
+            queue.publish_after(delay, "later").await.unwrap();
+        }
+    }
+    client.close().await.unwrap();
+    broker.kill().await;
+    broker.start().await;
+
+    for queue in ["classic", "quorum"] {
+        eventually("the message", async || vhost.ready(queue).await >= 1).await;
+    }
+}

@@ -1,0 +1,102 @@
+//! Request and reply.
+
+use futures_util::future::join_all;
+use leveret::{ErrorKind, ExchangeSpec, Message};
+
+use super::*;
+use crate::support::{PATIENCE, method};
+
+/// Answers each request with its own body.
+fn echo(queue: &Queue) -> Running {
+    let client = queue.client().clone();
+    Running::start(queue.worker(), move |job| {
+        let client = client.clone();
+        async move { Ok(client.reply(&job, job.bytes()).await?) }
+    })
+}
+
+#[tokio::test]
+async fn concurrent_calls_each_get_their_own_reply() {
+    let (vhost, client) = connect().await;
+    for queue in both_types(&client).await {
+        let server = echo(&queue);
+        let calls = (0..200).map(|call| queue.request(call.to_string(), PATIENCE));
+        let replies = join_all(calls).await.into_iter().map(|reply| number(&reply.unwrap()));
+        assert!(replies.eq(0..200));
+        assert_eq!(server.stop().await, (200, 0, 0));
+    }
+    assert_eq!(vhost.queues().await, ["classic", "quorum"]);
+    drop(client);
+    eventually_eq("the dropped client is gone", 0, async || vhost.connections().await).await;
+}
+
+#[tokio::test]
+async fn a_call_times_out_and_its_late_reply_goes_to_no_other() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("calls").await.unwrap();
+    let waiting = queue.request("patient", PATIENCE);
+    let hasty = async {
+        expect_counts(&vhost, "calls", 1, 0).await;
+        let error = queue.request("hasty", Duration::from_millis(200)).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Timeout);
+        expect_counts(&vhost, "calls", 2, 0).await;
+        let requests = [queue.get().await, queue.get().await].map(|got| got.unwrap().unwrap());
+        for request in requests.iter().rev() {
+            client.reply(request, request.bytes()).await.unwrap();
+        }
+    };
+    assert_eq!(tokio::join!(waiting, hasty).0.unwrap().text().unwrap(), "patient");
+}
+
+#[tokio::test]
+async fn a_call_to_nobody_fails_at_once_and_fails_no_other() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("calls").await.unwrap();
+    let missing = client.exchange(ExchangeSpec::named("missing").unchecked()).await.unwrap();
+    let (reply, _server) = tokio::join!(queue.request("hello", PATIENCE), async {
+        expect_counts(&vhost, "calls", 1, 0).await;
+        let no_queue = client.default_exchange().request("nobody", "", PATIENCE).await;
+        assert_eq!(no_queue.unwrap_err().kind(), ErrorKind::Unroutable);
+        for _ in 0..3 {
+            let error = missing.request("key", "", PATIENCE).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
+        }
+        echo(&queue)
+    });
+    assert_eq!(reply.unwrap().text().unwrap(), "hello");
+}
+
+#[tokio::test]
+async fn a_lost_connection_fails_a_call_without_resending_it_and_the_next_works() {
+    let vhost = Vhost::new().await;
+    let proxy = vhost.proxy();
+    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let queue = client.queue("calls").await.unwrap();
+    let (lost, ()) = tokio::join!(queue.request("lost", PATIENCE), async {
+        expect_counts(&vhost, "calls", 1, 0).await;
+        proxy.cut();
+    });
+    assert_eq!(lost.unwrap_err().kind(), ErrorKind::Unknown);
+
+    let direct = leveret::connect(vhost.url()).await.unwrap();
+    let server = echo(&direct.queue("calls").await.unwrap());
+    assert_eq!(queue.request("next", PATIENCE).await.unwrap().text().unwrap(), "next");
+    assert_eq!(proxy.sent_methods(method::BASIC_PUBLISH).len(), 2);
+    assert_eq!(server.stop().await, (2, 0, 0));
+}
+
+#[tokio::test]
+async fn a_reply_goes_to_any_queue_that_the_request_names() {
+    let (vhost, client) = connect().await;
+    client.queue("answers").await.unwrap();
+    let request = |message: Message| Job::new(message).unwrap();
+    let addressed = |queue| request(Message::text("?").reply_to(queue).correlation_id("7"));
+
+    client.reply(&addressed("answers"), "!").await.unwrap();
+    let answer = next_in(&vhost, &client, "answers").await;
+    assert_eq!(answer.properties().correlation_id().unwrap(), "7");
+    let gone = client.reply(&addressed("gone"), "!").await;
+    assert_eq!(gone.unwrap_err().kind(), ErrorKind::Unroutable);
+    let unaddressed = client.reply(&request("?".into()), "!").await;
+    assert_eq!(unaddressed.unwrap_err().kind(), ErrorKind::Invalid);
+}
