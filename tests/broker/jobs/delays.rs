@@ -61,7 +61,7 @@ async fn a_message_keeps_its_route_outlasts_its_expiration_and_can_be_delayed_ag
     client.queue(QueueSpec::named("copied").bind("events", "copy")).await.unwrap();
     let mut consumer = queue.consume().await.unwrap();
     let (key, delay) = (format!("a.{}", "k".repeat(253)), Duration::from_millis(600));
-    let mut message = Message::text("hello").expiration("1").header("CC", vec!["copy".into()]);
+    let mut message = Message::text("hello").expiration("1").header("CC", vec![Value::from("copy")]);
     for trip in 1..=2 {
         let began = Instant::now();
         events.publish_after(delay, &key, message).await.unwrap();
@@ -80,7 +80,7 @@ async fn a_delay_that_cannot_work_is_refused_and_declares_nothing() {
     let (vhost, client) = connect().await;
     let queue = client.queue("jobs").await.unwrap();
     let exchange = client.exchange(ExchangeSpec::named("missing").unchecked()).await.unwrap();
-    let blind = Message::text("hello").header("BCC", vec!["other".into()]);
+    let blind = Message::text("hello").header("BCC", vec![Value::from("other")]);
     let too_long = MAX_DELAY + Duration::from_millis(1);
     let mut refusals = vec![
         (queue.publish_after(too_long, "hello").await, ErrorKind::Invalid),

@@ -5,7 +5,7 @@ use std::env;
 use std::time::Instant;
 
 use leveret::jobs::DONE;
-use proptest::prelude::Rng;
+use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::child::{self, Process};
