@@ -101,7 +101,7 @@ async fn every_job_ends_done_or_dead_lettered_through_kills() {
         dead_letter_count - dead.len(),
         unaccounted.len(),
     );
-    assert_eq!(unaccounted, []);
+    assert!(unaccounted.is_empty(), "lost jobs: {unaccounted:?}");
 }
 
 /// A broker that has just started may fail to pass a delayed message on, and then waits three
