@@ -7,6 +7,7 @@ mod basics;
 #[cfg(feature = "cli")]
 mod cli;
 mod endpoints;
+mod examples;
 mod faults;
 mod harness;
 mod jobs;

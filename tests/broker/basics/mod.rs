@@ -5,13 +5,12 @@ mod channel;
 mod closing;
 mod connecting;
 mod consuming;
-mod examples;
 mod exchanges;
 mod headers;
 mod limits;
 mod publishing;
 mod queues;
-mod rig;
+pub mod rig;
 #[cfg(feature = "tls")]
 mod tls;
 mod tuning;

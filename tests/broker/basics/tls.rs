@@ -9,8 +9,8 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::connecting::expect_no_tasks;
-use super::examples::{example, run};
 use super::rig::{ack_next, fails, millis, numbers};
+use crate::examples::{example, run};
 use crate::support::{Broker, Peer, RawClient, Vhost, script};
 
 /// The vhost's `amqps://` URL, with no CA.

@@ -1,31 +1,10 @@
-//! The programs in `examples/`, run as a user would run them.
+//! `demo` and `perf`.
 
 use leveret::QueueSpec;
-use tokio::process::Command;
 
-use super::rig::Rig;
+use super::{example, run};
+use crate::basics::rig::Rig;
 use crate::support::Vhost;
-
-/// `cargo run` with the features of this build, so that it finds the example built already.
-pub fn example(name: &str) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--quiet", "--frozen", "--example", name]);
-    cargo.args(cfg!(feature = "internals").then_some("--all-features")).arg("--");
-    // Build scripts watch these, and would run again.
-    let inherited = std::env::vars().map(|(name, _)| name);
-    for name in inherited.filter(|it| it.starts_with("CARGO_PKG") || it.starts_with("CARGO_MANI")) {
-        cargo.env_remove(name);
-    }
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).kill_on_drop(true);
-    cargo
-}
-
-/// The standard output of a success, or the standard error of a failure.
-pub async fn run(command: &mut Command) -> Result<String, String> {
-    let output = command.output().await.unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
 
 #[tokio::test]
 async fn the_demo_gets_the_unacknowledged_jobs_again() {
