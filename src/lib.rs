@@ -20,6 +20,7 @@
 //! [`Channel`] speaks the plain protocol.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
 
 mod client;
@@ -30,6 +31,8 @@ mod io;
 pub mod jobs;
 #[cfg(feature = "json")]
 mod json;
+#[cfg(all(doctest, feature = "json", feature = "serde", feature = "tls"))]
+mod manual;
 mod proto;
 mod wire;
 

@@ -1,0 +1,14 @@
+//! Makes a doctest of every Rust snippet in the README and in `docs/`.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+// `jobs.md` is the rustdoc of its module, and is tested there.
+pages! {
+    configuration: "../docs/configuration.md",
+    migrating: "../docs/migrating.md",
+}
