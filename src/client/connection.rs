@@ -19,7 +19,8 @@ use crate::proto::{BrokerInfo, Counters, Patience, Purpose, Status};
 /// How far a listener may fall behind before it loses events.
 const EVENT_BACKLOG: usize = 64;
 
-/// Connects to the broker at `url`, with the default settings of [`Builder`].
+/// Connects to the broker at `url`, with the default settings of [`Builder`]. It must be called on
+/// a tokio runtime, where it leaves a task that serves the connection.
 ///
 /// # Errors
 ///

@@ -60,7 +60,9 @@ impl Queue {
 
     /// Publishes a message, and waits until the queue has taken responsibility for it.
     ///
-    /// After a lost connection an unconfirmed message is sent again, so it may arrive twice.
+    /// After a lost connection an unconfirmed message is sent again, so it may arrive twice. Calls
+    /// that run at once may arrive in any order; [`submit`](Self::submit) and
+    /// [`publish_batch`](Self::publish_batch) keep it.
     ///
     /// # Errors
     ///
@@ -143,7 +145,8 @@ impl Queue {
         self.consume_with(ConsumeOptions::new()).await
     }
 
-    /// Like [`consume`](Self::consume), with options.
+    /// Like [`consume`](Self::consume), with options. It is [`Invalid`](crate::ErrorKind::Invalid)
+    /// with a prefetch of 0, with `no_ack`, or with `until_empty` on a stream.
     pub async fn consume_with(&self, options: ConsumeOptions) -> Result<Consumer> {
         let mut consume = options.for_queue(self.0.is_stream)?;
         if consume.no_ack {
@@ -162,7 +165,8 @@ impl Queue {
     ///
     /// # Errors
     ///
-    /// [`Refused`](crate::ErrorKind::Refused) if the queue is missing, or is a stream.
+    /// [`Refused`](crate::ErrorKind::Refused) if the queue is missing, or is not this user's to
+    /// read; [`Invalid`](crate::ErrorKind::Invalid) if its spec is that of a stream.
     ///
     /// # Cancel safety
     ///
@@ -200,7 +204,8 @@ impl Queue {
     }
 
     /// Removes a binding; one that does not exist is no error. If dropped, the binding may remain,
-    /// but is not restored.
+    /// but is not restored. Fails with [`Refused`](crate::ErrorKind::Refused) (403) if the user may
+    /// not make the change.
     pub async fn unbind(&self, exchange: &str, key: &str) -> Result<()> {
         self.unbind_with(exchange, key, &Table::new()).await
     }

@@ -81,7 +81,8 @@ impl Settings {
         client.queue(self.name(name)).await
     }
 
-    /// A worker for that [`queue`](Self::queue), with its [`policy`](Self::policy).
+    /// A worker for that [`queue`](Self::queue), with its [`policy`](Self::policy). Errors and
+    /// cancel safety are the same.
     pub async fn worker(&self, client: &Client, name: &str) -> Result<Worker> {
         Ok(self.queue(client, name).await?.worker().policy(self.policy(name)))
     }

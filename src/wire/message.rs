@@ -269,7 +269,7 @@ impl<const N: usize> From<&[u8; N]> for Message {
 }
 
 impl Error {
-    /// The message of a failed publish, to keep or to publish again.
+    /// The message of a failed publish, to keep or to publish again. `None` for other errors.
     pub fn into_message(self) -> Option<Message> {
         self.attachment().cloned()
     }
