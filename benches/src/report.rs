@@ -17,7 +17,7 @@ impl Row {
     /// For each figure, the best that any client but `subject` reached.
     pub fn best_peer(&self, subject: &str) -> Option<Figures> {
         let peers: Vec<_> = (self.results.iter())
-            .filter(|(name, _)| ![subject, floor::CONTENDER.name].contains(name))
+            .filter(|(name, _)| !name.starts_with(subject) && *name != floor::CONTENDER.name)
             .map(|(_, figures)| *figures)
             .collect();
         Some(Figures {

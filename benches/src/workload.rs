@@ -18,6 +18,7 @@ pub fn all() -> Vec<Workload> {
 
     let headline = |name, job, body, window, count| Workload::new(Set::Headline, name, job, body, window, count);
     let wide = |name, job, body, window, count| Workload::new(Set::Wide, name, job, body, window, count).aim(&[Cpu(1.0, BestPeer)]);
+    let worker = |name, job, body, window, count| wide(name, job, body, window, count).aim(&[Cpu(1.0, BestPeer), Rate(0.8, Named("leveret-recv"))]);
     let memory = |name, job, body, window, count| Workload::new(Set::Memory, name, job, body, window, count).aim(&[SMALL]);
 
     vec![
@@ -45,6 +46,8 @@ pub fn all() -> Vec<Workload> {
         wide("consume, acks out of order from 16 tasks",   Consume(AckFromTasks(16)), 64,      100,   30_000).two_threads(),
         wide("consume behind one held delivery",           Consume(BehindHeld),      64,       100,   30_000),
         wide("consume with 100 consumers",                 Consume(Consumers(100)),  64,       1_000, 30_000).two_threads(),
+        worker("worker, prefetch 10",                      Consume(Worker),          64,       10,    15_000),
+        worker("worker, prefetch 100",                     Consume(Worker),          64,       100,   30_000),
         wide("publish 0 B",                                Publish(Submit),          0,        1_000, 40_000),
         wide("consume 0 B",                                Consume(Recv),            0,        100,   30_000),
         wide("publish 8 KiB",                              Publish(Submit),          8 * KIB,  1_000, 16_000),
@@ -134,6 +137,8 @@ pub enum Consuming {
     BehindHeld,
     /// This many consumers share the queue and the window, each in its own task.
     Consumers(u16),
+    /// An empty handler, half as many at once as the window. Other clients use a plain consumer.
+    Worker,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,11 +1,15 @@
 //! leveret, through its public API and with its default settings.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
-use leveret::{Client, ConsumeOptions, Consumer, Delivery, ErrorKind, Message, Queue};
+use leveret::{Client, ConsumeOptions, Consumer, Delivery, ErrorKind, Message, Queue, jobs};
+use tokio::sync::Notify;
 
 use super::Contender;
 use crate::{
@@ -20,8 +24,16 @@ pub const CONTENDER: Contender = Contender {
     run: |run| match run.workload.job {
         Job::Encode => super::leveret_codec::encode(run),
         Job::Decode => super::leveret_codec::decode(run),
+        Job::Consume(Consuming::Worker) => run.block_on(run_worker(run)),
         _ => run.block_on(work(run)),
     },
+};
+
+/// The plain consumer that a worker is compared with.
+pub const WITHOUT_WORKER: Contender = Contender {
+    name: "leveret-recv",
+    takes_part: |workload| workload.job == Job::Consume(Consuming::Worker),
+    run: |run| run.block_on(work(run)),
 };
 
 async fn work(run: &'static Run) -> Result<()> {
@@ -42,6 +54,25 @@ async fn work(run: &'static Run) -> Result<()> {
         }
         _ => drive::consume(run, subscribe).await?,
     }
+    Ok(client.close().await?)
+}
+
+async fn run_worker(run: &'static Run) -> Result<()> {
+    let client = leveret::connect(&run.url).await?;
+    let (handled, finished): &(AtomicU64, Notify) = Box::leak(Box::default());
+    let worker = client.queue(QUEUE).await?.worker().concurrency((run.workload.window / 2).into());
+    let handler = move |job: jobs::Job| async move {
+        let index = handled.fetch_add(1, Relaxed);
+        run.meter.delivered(index);
+        if index + 1 == run.count {
+            run.meter.stop();
+            finished.notify_one();
+        }
+        run.check(job.body().len())
+    };
+    run.meter.start();
+    let summary = worker.shutdown_on(finished.notified()).run(handler).await?;
+    ensure!(summary.succeeded == run.count, "{summary:?}");
     Ok(client.close().await?)
 }
 

@@ -14,6 +14,7 @@ use crate::{run::Run, workload::Workload};
 pub const ALL: &[Contender] = &[
     floor::CONTENDER,
     leveret::CONTENDER,
+    leveret::WITHOUT_WORKER,
     amqprs::CONTENDER,
     lapin::CONTENDER,
     lapin::SERIAL,
