@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::declared::binding;
 use super::lane::Lane;
@@ -31,12 +30,12 @@ use crate::wire::{Encode, Message, Name, ShortStr, Table};
 ///
 /// # Cancel safety
 ///
-/// Every call can be dropped. A method that is not yet written never will be; the reply to one that
-/// is goes to nobody, and a consumer or message that it brings is handed back.
+/// Every call can be dropped. A method that is not yet written never will be, except that a setting
+/// (`qos`, `confirm_select`, `tx_select`) is still made. The reply to a method that is written goes
+/// to nobody, and a consumer or message that it brings is handed back.
 #[derive(Clone)]
 pub struct Channel {
     lane: Arc<Lane>,
-    has_qos: Arc<AtomicBool>,
 }
 
 impl Channel {
@@ -45,7 +44,7 @@ impl Channel {
         let (id, caller) = link.with(|session| session.open_channel(now()))?;
         let lane = Lane::adopt(links, link, id);
         link.reply(id, caller).await?;
-        Ok(Self { lane, has_qos: Arc::default() })
+        Ok(Self { lane })
     }
 
     /// `exchange.declare`; passive for a bare name or an [existing](ExchangeSpec::existing) one.
@@ -143,7 +142,6 @@ impl Channel {
     /// `basic.qos`: the prefetch of consumers started from now on, where 0 means no limit. With
     /// `global`, which RabbitMQ has deprecated, it is shared by all of the channel's consumers.
     pub async fn qos(&self, prefetch: u16, global: bool) -> Result<()> {
-        self.has_qos.store(true, Ordering::Relaxed);
         self.call(BasicQos { prefetch_size: 0, prefetch_count: prefetch, global }).await
     }
 
@@ -155,9 +153,6 @@ impl Channel {
         }
         let mut consume = options.for_queue(false)?;
         consume.queue = queue_name(queue)?;
-        if !self.has_qos.load(Ordering::Relaxed) {
-            consume.prefetch.get_or_insert(ConsumeOptions::PREFETCH);
-        }
         Consumer::start(self.lane.clone(), consume, None, false).await
     }
 

@@ -53,8 +53,6 @@ impl From<StreamOffset> for Value {
 }
 
 impl ConsumeOptions {
-    pub(super) const PREFETCH: u16 = 100;
-
     /// The defaults.
     pub fn new() -> Self {
         Self::default()

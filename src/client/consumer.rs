@@ -107,8 +107,6 @@ impl Consumer {
     pub async fn close(self) -> Result<()> {
         let lane = self.lane.clone();
         drop(self);
-        // Messages go back only after the cancel's reply, so this takes two round trips.
-        lane.sync().await?;
         lane.sync().await
     }
 

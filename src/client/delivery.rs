@@ -140,6 +140,11 @@ impl Delivery {
         self.content.to_message()
     }
 
+    /// A copy to read, which may be kept for any time. Settling or dropping it does nothing.
+    pub fn snapshot(&self) -> Self {
+        Self { content: self.content.detached(), redelivered: self.redelivered, debt: None }
+    }
+
     /// Tells the broker that the message is dealt with, and can be forgotten.
     #[inline]
     pub fn ack(mut self) -> Result<()> {

@@ -54,6 +54,11 @@ impl Exchange {
         Self { mandatory: false, ..self }
     }
 
+    /// Whether this handle came from [`allow_unroutable`](Self::allow_unroutable).
+    pub fn allows_unroutable(&self) -> bool {
+        !self.mandatory
+    }
+
     /// Publishes a message, and waits until every queue that it was routed to has taken
     /// responsibility for it. Errors and cancel safety are those of
     /// [`Queue::publish`](crate::Queue::publish). After a nack, some queues may have the message.

@@ -26,7 +26,7 @@ pub struct Links {
 impl Links {
     pub fn new(setup: Setup) -> Self {
         let setup = Arc::new(setup);
-        let both = [Link::new(setup.clone()), Link::new(setup.clone())];
+        let both = Link::pair(&setup);
         Self { setup, both, role_of_first: OnceLock::new(), by_role: Default::default() }
     }
 

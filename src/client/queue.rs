@@ -148,13 +148,12 @@ impl Queue {
     /// Like [`consume`](Self::consume), with options. It is [`Invalid`](crate::ErrorKind::Invalid)
     /// with a prefetch of 0, with `no_ack`, or with `until_empty` on a stream.
     pub async fn consume_with(&self, options: ConsumeOptions) -> Result<Consumer> {
-        let mut consume = options.for_queue(self.0.is_stream)?;
+        let consume = options.for_queue(self.0.is_stream)?;
         if consume.no_ack {
             return Err(Error::invalid(
                 "no_ack can lose messages, so only a plain Channel offers it",
             ));
         }
-        consume.prefetch.get_or_insert(ConsumeOptions::PREFETCH);
         let purpose = Purpose::Consuming(self.0.declared.entity.clone());
         let lane = Lane::new(self.client().links(), Role::Consuming, purpose);
         Consumer::start(lane, consume, Some(self.clone()), options.ends_when_empty()).await

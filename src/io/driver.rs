@@ -14,7 +14,7 @@ use super::dial::{Stream, dial, refresh};
 use super::link::Link;
 use super::socket::{Intake, Socket};
 use super::{now, report};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::proto::{Event, Login, Wish};
 use crate::wire::Outbox;
 
@@ -38,8 +38,7 @@ struct Guard(Arc<Link>);
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let text = "the connection's task has stopped, as happens when its runtime shuts down";
-        self.0.with(|session| session.abort(Error::new(ErrorKind::Closed, text)));
+        self.0.stop();
     }
 }
 

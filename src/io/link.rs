@@ -2,14 +2,14 @@
 
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
 use super::{driver, now};
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::proto::{CallerId, Event, LaneId, Patience, Reply, Session, Topology};
 
 /// What both links of a client are made from.
@@ -26,21 +26,42 @@ pub struct Setup {
 pub struct Link {
     session: Mutex<Session>,
     pub(super) setup: Arc<Setup>,
+    twin: OnceLock<Weak<Self>>,
 }
 
 impl Link {
-    pub fn new(setup: Arc<Setup>) -> Arc<Self> {
+    /// A client's two links. If one fails for good, so does the other.
+    pub fn pair(setup: &Arc<Setup>) -> [Arc<Self>; 2] {
+        let both = [Self::new(setup.clone()), Self::new(setup.clone())];
+        for (link, twin) in both.iter().zip(both.iter().rev()) {
+            link.twin.get_or_init(|| Arc::downgrade(twin));
+        }
+        both
+    }
+
+    fn new(setup: Arc<Setup>) -> Arc<Self> {
         let Config { options, addresses, .. } = &setup.config;
         let addresses = addresses.iter().map(ToString::to_string).collect();
         let seed = RandomState::new().hash_one(());
         let session = Session::new(options.clone(), addresses, setup.topology.clone(), seed, now());
-        Arc::new(Self { session: Mutex::new(session), setup })
+        Arc::new(Self { session: Mutex::new(session), setup, twin: OnceLock::new() })
     }
 
     /// Starts the driver, unless that was done before.
     pub fn start(self: &Arc<Self>, patience: Patience) {
         if self.with(|session| session.start(patience, now())) {
             self.setup.runtime.spawn(driver::run(self.clone()));
+        }
+    }
+
+    /// The driver has stopped, whether or not the session had ended.
+    pub(super) fn stop(&self) {
+        let text = "the connection's task has stopped, as happens when its runtime shuts down";
+        self.with(|session| session.abort(Error::new(ErrorKind::Closed, text)));
+        if let Some(cause) = self.with(|session| session.failure())
+            && let Some(twin) = self.twin.get().and_then(Weak::upgrade)
+        {
+            twin.with(|session| session.abort(cause));
         }
     }
 

@@ -43,11 +43,18 @@ fn rustls_error(error: &std::io::Error) -> Option<&rustls::Error> {
     error.get_ref()?.downcast_ref()
 }
 
-fn hint(error: &std::io::Error) -> &'static str {
+pub fn hint(error: &std::io::Error) -> &'static str {
+    use rustls::AlertDescription::{BadCertificate, CertificateRequired, DecryptError, UnknownCA};
     use rustls::{CertificateError, Error};
     match rustls_error(error) {
         Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             "; the broker's certificate is not trusted, so name its CA with cacertfile"
+        }
+        Some(Error::AlertReceived(BadCertificate | DecryptError | UnknownCA)) => {
+            "; the broker does not accept the client certificate"
+        }
+        Some(Error::AlertReceived(CertificateRequired)) => {
+            "; the broker wants a client certificate, so name one with certfile and keyfile"
         }
         Some(Error::InvalidMessage(_)) | None => "; does this port speak TLS?",
         Some(_) => "",

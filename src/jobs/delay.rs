@@ -112,7 +112,10 @@ impl<'a> Trip<'a> {
                     .map_err(|_| Error::invalid("the routing key is no queue name: not UTF-8"))?;
                 (Destination::Queue(queue), Gate::to_queue(queue))
             }
-            name => (Destination::Exchange(name), Gate::to_exchange(name, true)),
+            name => (
+                Destination::Exchange(name),
+                Gate::to_exchange(name, !exchange.allows_unroutable()),
+            ),
         };
         let (client, due) = (exchange.client(), Instant::now() + delay);
         Ok(Self { client, destination, routing_key, gate, due })

@@ -46,7 +46,7 @@ pub fn read(delivery: &Delivery, name: &str) -> Option<Value> {
 
 /// Whether the message has been through a worker or a delay.
 pub fn has_travelled(delivery: &Delivery) -> bool {
-    read(delivery, QUEUE).is_some() || read(delivery, GATE).is_some()
+    [ATTEMPTS, GATE].iter().any(|name| read(delivery, name).is_some())
 }
 
 /// How many attempts have failed.

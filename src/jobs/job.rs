@@ -50,15 +50,12 @@ impl Job {
 
     /// A view that the handler may keep for as long as it likes, while the worker settles `delivery`.
     pub(super) fn of(delivery: &Delivery) -> Result<Self> {
-        let mut view = if headers::has_travelled(delivery) {
-            let [exchange, routing_key] = headers::origin(delivery);
-            TestDelivery::new(headers::original(delivery))
-                .exchange(exchange)
-                .routing_key(routing_key)
-        } else {
-            let view = TestDelivery::new(delivery.to_message());
-            view.exchange(delivery.exchange()).routing_key(delivery.routing_key())
-        };
+        if !headers::has_travelled(delivery) {
+            return Ok(delivery.snapshot().into());
+        }
+        let [exchange, routing_key] = headers::origin(delivery);
+        let view = TestDelivery::new(headers::original(delivery));
+        let mut view = view.exchange(exchange).routing_key(routing_key);
         if delivery.redelivered() || headers::read(delivery, headers::INTERRUPTED).is_some() {
             view = view.redelivered();
         }

@@ -1,6 +1,8 @@
 //! The names of what this layer declares. They are stored on brokers, so they must never change.
 
 const LONGEST: usize = 255;
+/// The broker drops the connection when it cannot fit a name that is not ASCII into an error.
+const LONGEST_NON_ASCII: usize = 180;
 const HASH_DIGITS: usize = 16;
 const DEAD: &str = ".dead";
 
@@ -41,7 +43,8 @@ fn beside(queue: &str, suffix: &str) -> String {
 
 /// Joins the parts. If that is too long, the end of `name` gives way to a hash of all of it.
 fn fit(prefix: &str, name: &str, suffix: &str) -> String {
-    let room = LONGEST - prefix.len() - suffix.len();
+    let longest = if name.is_ascii() { LONGEST } else { LONGEST_NON_ASCII };
+    let room = longest - prefix.len() - suffix.len();
     if name.len() <= room {
         return format!("{prefix}{name}{suffix}");
     }

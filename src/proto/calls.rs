@@ -1,4 +1,4 @@
-//! One lane's requests. The broker answers them in order, so they are pipelined.
+//! One lane's requests. The broker answers nearly all of them in order, so they are pipelined.
 
 use std::collections::VecDeque;
 
@@ -11,10 +11,17 @@ use super::publishes::Ticket;
 use super::subscription::SubscriptionId;
 use super::topology::EntityId;
 use crate::error::{Error, ErrorKind, Result};
+use crate::wire::method::{BasicCancel, BasicConsume, BasicQos, ConfirmSelect, TxSelect};
 use crate::wire::{Encode, MethodId};
 
 /// A refusal makes the broker discard the requests behind it, so this bounds what is sent again.
 const PIPELINE: usize = 32;
+
+/// A classic queue answers these itself, so the reply to a later request could overtake theirs.
+const ANSWERED_BY_QUEUE: [MethodId; 2] = [BasicConsume::ID, BasicCancel::ID];
+
+/// Later work counts on these from the moment that they are asked for.
+const SETTINGS: [MethodId; 3] = [BasicQos::ID, ConfirmSelect::ID, TxSelect::ID];
 
 /// What becomes of a request whose channel is lost before it is answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,24 +65,28 @@ impl Asker {
             Self::Nobody | Self::Subscription(_) => {}
         }
     }
-
-    fn has_left(self, cx: &Context) -> bool {
-        matches!(self, Self::Caller(caller) if !cx.callers.is_waiting(caller))
-    }
 }
 
-pub struct Call {
-    pub request: Request,
-    pub asker: Asker,
+struct Call {
+    request: Request,
+    asker: Asker,
     /// Publishes with earlier tickets go first.
     turn: Ticket,
-    suspected: bool,
+}
+
+impl Call {
+    fn is_unwanted(&self, cx: &Context) -> bool {
+        matches!(self.asker, Asker::Caller(caller) if !cx.callers.is_waiting(caller))
+            && !SETTINGS.contains(&self.request.id)
+    }
 }
 
 #[derive(Default)]
 pub struct Calls {
     unsent: VecDeque<Call>,
     sent: VecDeque<Call>,
+    /// The request that was the oldest when the broker last crashed, until it is answered.
+    suspect: Option<Bytes>,
 }
 
 impl Calls {
@@ -84,13 +95,13 @@ impl Calls {
     }
 
     pub fn push(&mut self, request: Request, asker: Asker, turn: Ticket) {
-        self.unsent.push_back(Call { request, asker, turn, suspected: false });
+        self.unsent.push_back(Call { request, asker, turn });
     }
 
     /// Puts a request that prepares a new channel ahead of all other work.
     pub fn push_first(&mut self, method: &impl Encode, asker: Asker) {
         let request = Request::new(method, OnLoss::Moot);
-        self.unsent.push_front(Call { request, asker, turn: Ticket::default(), suspected: false });
+        self.unsent.push_front(Call { request, asker, turn: Ticket::default() });
     }
 
     /// The turn of the next request, which no publish may overtake.
@@ -100,11 +111,12 @@ impl Calls {
 
     /// The next request to write, if its turn has come. It then counts as sent.
     pub fn next(&mut self, oldest_publish: Option<Ticket>, cx: &mut Context) -> Option<&Request> {
-        while self.sent.len() < PIPELINE {
+        let may_be_overtaken = |call: &Call| ANSWERED_BY_QUEUE.contains(&call.request.id);
+        while self.sent.len() < PIPELINE && !self.sent.back().is_some_and(may_be_overtaken) {
             let due = |call: &mut Call| oldest_publish.is_none_or(|ticket| call.turn <= ticket);
             let call = self.unsent.pop_front_if(due)?;
             match cx.frame_limit.check("the request's arguments", call.request.payload.len()) {
-                _ if call.asker.has_left(cx) => {}
+                _ if call.is_unwanted(cx) => {}
                 Err(error) => call.asker.tell(Err(error), cx),
                 Ok(()) => {
                     self.sent.push_back(call);
@@ -118,12 +130,19 @@ impl Calls {
     /// Who asked the `request` that the broker has now answered.
     pub fn answered(&mut self, request: MethodId) -> Result<Asker> {
         let call = self.sent.pop_front_if(|call| call.request.id == request);
-        call.map(|call| call.asker).ok_or_else(|| Error::protocol("a reply that nothing asked for"))
+        let call = call.ok_or_else(|| Error::protocol("a reply that nothing asked for"))?;
+        self.suspect.take_if(|suspect| *suspect == call.request.payload);
+        Ok(call.asker)
+    }
+
+    /// Drops the requests that wait for a channel.
+    pub fn forget(&mut self) {
+        self.unsent.clear();
     }
 
     /// Drops unsent requests whose callers have left, so that an outage does not pile them up.
     pub fn prune(&mut self, cx: &Context) {
-        self.unsent.retain(|call| !call.asker.has_left(cx));
+        self.unsent.retain(|call| !call.is_unwanted(cx));
     }
 
     /// Fails the request that caused `loss`, and readies the others for the next channel.
@@ -160,7 +179,10 @@ impl Calls {
     fn convict(&mut self, loss: &Loss, cx: &mut Context) {
         let guilty = self.sent.pop_front_if(|call| match loss.blames(call.request.id) {
             Blame::Named => true,
-            Blame::Possible => std::mem::replace(&mut call.suspected, true),
+            Blame::Possible => {
+                let payload = &call.request.payload;
+                self.suspect.replace(payload.clone()).as_ref() == Some(payload)
+            }
             Blame::None => false,
         });
         if let Some(call) = guilty {

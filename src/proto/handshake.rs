@@ -64,6 +64,7 @@ enum Awaiting {
 pub struct Handshake {
     awaiting: Awaiting,
     credentials: Credentials,
+    mechanism: Mechanism,
     info: BrokerInfo,
 }
 
@@ -73,7 +74,7 @@ impl Handshake {
         cx.urgent.raw(PROTOCOL_HEADER);
         let Login { credentials, vhost, tls } = login;
         let info = BrokerInfo { address, vhost, tls, ..Default::default() };
-        Self { awaiting: Awaiting::Start, credentials, info }
+        Self { awaiting: Awaiting::Start, credentials, mechanism: Mechanism::Plain, info }
     }
 
     /// Recognizes the first bytes of a server that does not speak AMQP 0-9-1.
@@ -117,9 +118,9 @@ impl Handshake {
 
     fn log_in(&mut self, start: ConnectionStart<'_>, cx: &mut Context) -> Result<()> {
         self.info.properties = start.server_properties.decode()?;
-        let mechanism = choose_mechanism(&cx.options, start.mechanisms)?;
+        self.mechanism = choose_mechanism(&cx.options, start.mechanisms)?;
         let Credentials { user, secret, .. } = &self.credentials;
-        let response = match mechanism {
+        let response = match self.mechanism {
             Mechanism::Plain if user.contains('\0') || secret.contains('\0') => {
                 return Err(Error::invalid("the user name or password holds a NUL character"));
             }
@@ -131,7 +132,7 @@ impl Handshake {
             0,
             &ConnectionStartOk {
                 client_properties: properties.raw(),
-                mechanism: ShortStr::literal(mechanism.name()),
+                mechanism: ShortStr::literal(self.mechanism.name()),
                 response: LongStr(response.as_bytes()),
                 locale: ShortStr::literal("en_US"),
             },
@@ -175,6 +176,10 @@ impl Handshake {
         // A limit on the number of connections is also 530, and passes.
         let is_over_limit = close.reply_text.to_string().contains("limit (");
         let (kind, what) = match ReplyCode(close.reply_code) {
+            ReplyCode::ACCESS_REFUSED if self.mechanism == Mechanism::External => (
+                ErrorKind::Authentication,
+                format!("{address} refused a login by client certificate"),
+            ),
             ReplyCode::ACCESS_REFUSED => (
                 ErrorKind::Authentication,
                 format!("{address} refused the user {:?} or its password", self.credentials.user),

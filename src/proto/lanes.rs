@@ -95,7 +95,7 @@ impl Lanes {
 
     /// Builds start over on a new connection, and what they deleted went with the old one.
     pub fn forget_builds(&mut self) {
-        self.get(LaneId::BUILDING).calls = Default::default();
+        self.get(LaneId::BUILDING).calls.forget();
     }
 
     pub fn repaired(

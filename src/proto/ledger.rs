@@ -2,13 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::subscription::SubscriptionId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::Outbox;
 use crate::wire::method::{BasicAck, BasicNack, BasicReject};
+
+/// The broker's channel passes this many settlements to a quorum queue, and keeps later ones back
+/// until the queue has stored those. If it closes first, it forgets them. Only a cancel makes it
+/// wait for the queue, so without one the close has to linger.
+const BURST: usize = 32;
+const LINGER: Duration = Duration::from_millis(250);
 
 /// Names one delivery on one channel. Tags start again on each, so the tag alone is not enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +59,16 @@ pub struct Ledger {
     pub in_transaction: bool,
     /// A stream cannot take a message back; it has to be read again from that offset.
     pub wants_rewind: bool,
+    burst: Option<Burst>,
+}
+
+/// The settlements written since the last cancel or lull.
+#[derive(Clone, Copy)]
+struct Burst {
+    frames: usize,
+    over_at: Instant,
+    /// Whether any that was kept back is one that the close would undo.
+    is_at_risk: bool,
 }
 
 impl Ledger {
@@ -128,7 +144,10 @@ impl Ledger {
 
     /// Writes what was settled. Acks below the oldest unsettled tag merge into one, which names a
     /// tag that is itself among them: the broker refuses a `multiple` ack of a settled tag.
-    pub fn stage(&mut self, channel: u16, out: &mut Outbox) {
+    pub fn stage(&mut self, channel: u16, out: &mut Outbox, now: Instant) {
+        let mut frames = self.refusals.len();
+        let is_final =
+            !self.acks.is_empty() || self.refusals.iter().any(|it| it.1 == Settlement::Reject);
         for (delivery_tag, how) in self.refusals.drain(..) {
             if how == Settlement::HandBack {
                 out.method(channel, &BasicNack { delivery_tag, multiple: false, requeue: true });
@@ -141,10 +160,28 @@ impl Ledger {
         let merge_below = if self.in_transaction { 0 } else { oldest };
         if let Some(&delivery_tag) = self.acks.iter().filter(|tag| **tag < merge_below).max() {
             out.method(channel, &BasicAck { delivery_tag, multiple: true });
+            frames += 1;
         }
         for delivery_tag in self.acks.drain(..).filter(|tag| *tag >= merge_below) {
             out.method(channel, &BasicAck { delivery_tag, multiple: false });
+            frames += 1;
         }
+        if frames > 0 {
+            let earlier = self.burst.filter(|burst| now < burst.over_at);
+            frames += earlier.map_or(0, |burst| burst.frames);
+            let is_at_risk = is_final && frames > BURST || earlier.is_some_and(|it| it.is_at_risk);
+            self.burst = Some(Burst { frames, over_at: now + LINGER, is_at_risk });
+        }
+    }
+
+    /// A cancel has been written behind the settlements so far.
+    pub fn end_burst(&mut self) {
+        self.burst = None;
+    }
+
+    /// Whether the channel can close without undoing a settlement. If not, it is woken when it can.
+    pub fn has_lingered(&self, cx: &mut Context) -> bool {
+        self.burst.is_none_or(|burst| !burst.is_at_risk || cx.timer.is_due(burst.over_at, cx.now))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -172,7 +172,8 @@ impl Recovery {
         let is_private = entity.is_private();
         // A private queue survives a closed channel, but never a lost connection.
         let may_exist = !is_private || !matches!(goal, Goal::Declare(_) | Goal::Restore(0));
-        let step = if entity.check && may_exist { Step::Check } else { Step::Create };
+        let may_check = entity.create.is_none() || entity.name().fits_in_errors();
+        let step = if entity.check && may_exist && may_check { Step::Check } else { Step::Create };
         let (weak, unbound) = (Arc::downgrade(entity), entity.bindings().into_iter());
         let build =
             Build { entity: weak, is_private, step, unbound, failure: None, goal, consumers };

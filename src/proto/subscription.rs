@@ -36,7 +36,7 @@ pub struct Consume {
     /// Unused on a lane that has an entity, whose name can change.
     pub queue: Name,
     pub tag: Option<Name>,
-    /// `None` leaves the channel's prefetch as it is.
+    /// `None` takes the channel's.
     pub prefetch: Option<u16>,
     pub no_ack: bool,
     pub exclusive: bool,

@@ -112,6 +112,12 @@ impl Name {
         ShortStr(self.0.as_bytes())
     }
 
+    /// RabbitMQ cuts the text of an error to 255 characters rather than bytes, and drops the
+    /// connection if it then does not fit. So it cannot say that such a name is missing.
+    pub fn fits_in_errors(&self) -> bool {
+        self.0.is_ascii() || self.0.len() <= 200
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -64,6 +64,7 @@ impl Run<'_> {
             let last = numbers.end - 1;
             self.submit(numbers.start..strikes_at).await;
             if index == 0 {
+                self.reach("both connections", || self.client().counters().delivered > 0).await;
                 report.usage.push(Usage::now());
             }
             let victim = (fault == Fault::Kill).then(|| victims.next().unwrap());

@@ -26,6 +26,7 @@ impl Lane {
         if self.subscriptions.iter().any(|other| other.tag == tag) {
             return Err(Error::invalid(format!("the consumer tag {:?} is in use", tag.as_str())));
         }
+        consume.prefetch = consume.prefetch.or(self.prefetch);
         let subscription = Subscription::new(id, tag, consume, starter);
         self.has_unusual_consumers |= subscription.no_ack() || subscription.reads_stream();
         self.subscriptions.push(subscription);

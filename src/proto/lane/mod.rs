@@ -21,6 +21,8 @@ use crate::wire::method::{
 };
 use crate::wire::{Method, MethodId, Outbox};
 
+const PREFETCH: u16 = 100;
+
 #[derive(Clone, Debug)]
 pub enum Purpose {
     /// Declarations. The only lane that is not held up while entities are restored.
@@ -67,6 +69,8 @@ pub struct Lane {
     closers: Vec<CallerId>,
     /// `confirm.select` or `tx.select`, if a plain channel has been asked for one.
     mode: Option<MethodId>,
+    /// For consumers that ask for none of their own.
+    prefetch: Option<u16>,
     has_prefetch_limit: bool,
     /// Between `basic.recover` and its reply, deliveries have tags that the broker has forgotten.
     is_recovering: bool,
@@ -97,6 +101,7 @@ impl Lane {
             opener,
             closers: Vec::new(),
             mode: None,
+            prefetch: Some(PREFETCH),
             has_prefetch_limit: false,
             is_recovering: false,
             has_unusual_consumers: false,
@@ -122,9 +127,20 @@ impl Lane {
         self.calls.push(request, asker, self.publishes.next_ticket());
     }
 
+    /// Takes note of a setting that the user has asked for.
+    pub fn note_asked(&mut self, request: &Request) -> Result<()> {
+        match Method::parse(&request.payload)? {
+            Method::ConfirmSelect(_) | Method::TxSelect(_) => _ = self.select(request.id)?,
+            // A prefetch for each consumer would lift the shared one.
+            Method::BasicQos(qos) => self.prefetch = (!qos.global).then_some(qos.prefetch_count),
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// Puts a plain channel in confirm or transaction mode. The broker allows only one of them.
     /// Returns whether the mode is new.
-    pub fn select(&mut self, mode: MethodId) -> Result<bool> {
+    fn select(&mut self, mode: MethodId) -> Result<bool> {
         match self.mode {
             Some(other) if other != mode => {
                 Err(Error::invalid("a channel cannot use both confirms and transactions"))
@@ -195,9 +211,8 @@ impl Lane {
             Channel::None => false,
             Channel::Closing(_) => true,
             Channel::Open(_) => {
-                let is_fetching =
-                    matches!(self.purpose, Purpose::Fetching) && !self.calls.is_empty();
-                self.is_released || is_fetching
+                let may_be_spent = !self.calls.is_empty() || self.ledger.is_empty();
+                self.is_released || matches!(self.purpose, Purpose::Fetching) && may_be_spent
             }
         }
     }
@@ -213,7 +228,7 @@ impl Lane {
     /// Writes what can be written: settlements, then requests and publishes in the order made.
     pub fn stage(&mut self, out: &mut Outbox, cx: &mut Context) {
         let Channel::Open(number) = self.channel else { return };
-        self.ledger.stage(number, out);
+        self.ledger.stage(number, out, cx.now);
         self.start_consumers(cx);
         loop {
             self.publishes.stage(number, self.calls.next_turn(), out, cx);
@@ -238,6 +253,7 @@ impl Lane {
             Ok(Method::BasicQos(BasicQos { prefetch_count, .. })) => {
                 self.has_prefetch_limit = prefetch_count > 0;
             }
+            Ok(Method::BasicCancel(_)) => self.ledger.end_burst(),
             Ok(Method::BasicRecover(BasicRecover { .. })) => {
                 self.is_recovering = true;
                 self.ledger.forget_all();
@@ -247,14 +263,14 @@ impl Lane {
         }
     }
 
-    fn reason_to_close(&mut self, cx: &Context) -> Option<Error> {
+    fn reason_to_close(&mut self, cx: &mut Context) -> Option<Error> {
         if let Some(reason) = self.ended.clone().or_else(|| self.reason_to_resubscribe()) {
             return Some(reason);
         }
         let is_unwanted = self.is_released || !self.closers.is_empty();
         let is_spent = matches!(self.purpose, Purpose::Fetching) && self.ledger.is_empty();
         let needs_closing = is_unwanted || is_spent || cx.closing && self.ledger.was_used();
-        (needs_closing && !self.has_work()).then(channel_closed)
+        (needs_closing && !self.has_work() && self.ledger.has_lingered(cx)).then(channel_closed)
     }
 
     /// The channel can carry nothing more. Work that can wait for another channel does so.

@@ -20,9 +20,7 @@ use crate::proto::publishes::{Abandon, PublishId, Submitted};
 use crate::proto::recovery::discard;
 use crate::proto::subscription::{Arrival, Consume, SubscriptionId};
 use crate::proto::topology::Entity;
-use crate::wire::method::{
-    BasicPublish, ChannelFlow, ConfirmSelect, ConnectionUpdateSecret, TxSelect,
-};
+use crate::wire::method::{BasicPublish, ChannelFlow, ConnectionUpdateSecret};
 use crate::wire::{LongStr, Message, ShortStr};
 
 impl Session {
@@ -80,9 +78,7 @@ impl Session {
     /// Each caller must be [polled](Self::poll_reply) to its end or [abandoned](Self::abandon_call).
     pub fn call(&mut self, lane: LaneId, request: Request, now: Instant) -> Result<CallerId> {
         self.check_usable(lane)?;
-        if [ConfirmSelect::ID, TxSelect::ID].contains(&request.id) {
-            self.lanes.get(lane).select(request.id)?;
-        }
+        self.lanes.get(lane).note_asked(&request)?;
         let caller = self.new_caller(now)?;
         self.lanes.touch(lane).call(request, Asker::Caller(caller));
         Ok(caller)
@@ -254,7 +250,7 @@ impl Session {
     }
 
     #[inline]
-    fn check_open(&self) -> Result<()> {
+    pub(super) fn check_open(&self) -> Result<()> {
         match &self.phase {
             Phase::Closed(cause, _) => Err(cause.clone()),
             _ if self.cx.closing => Err(client_closed()),

@@ -66,11 +66,17 @@ impl Session {
         }
     }
 
-    /// Ends everything at once, because the driver cannot go on.
+    /// Ends everything at once, because the client cannot go on.
     pub fn abort(&mut self, cause: Error) {
         if !matches!(self.phase, Phase::Closed(..)) {
             self.end(cause, Ok(()));
+            self.wake_driver();
         }
+    }
+
+    /// Why the session has ended, if not by `close`.
+    pub fn failure(&self) -> Option<Error> {
+        self.check_open().err().filter(|_| !self.cx.closing)
     }
 
     fn watch<T>(&mut self, waker: &Waker) -> Poll<T> {

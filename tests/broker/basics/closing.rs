@@ -1,7 +1,7 @@
 //! Closing is orderly, bounded and final.
 
 use futures_util::future::join_all;
-use leveret::{Backoff, Client, ConsumeOptions, ErrorKind, Event, Status};
+use leveret::{Backoff, Client, ConsumeOptions, ErrorKind, Event, QueueSpec, Status};
 
 use super::connecting::expect_no_tasks;
 use super::rig::{Rig, acked, fails, millis, next, numbers, take};
@@ -35,6 +35,40 @@ async fn acks_and_publishes_are_safe_when_the_program_exits_right_after_close() 
         tokio::task::spawn_blocking(program).await.unwrap();
     }
     rig.expect_counts("q", 1000, 0).await;
+}
+
+/// Behind an unsettled delivery, acks go singly. The broker's channel keeps back those beyond the
+/// first 32 until the quorum queue has caught up, and forgets them if it closes first.
+#[tokio::test]
+async fn a_run_of_single_acks_reaches_a_quorum_queue_before_the_close() {
+    const COUNT: usize = 200;
+    #[derive(Debug, PartialEq)]
+    enum Source {
+        Consumer,
+        ClosedConsumer,
+        Get,
+    }
+    for source in [Source::Consumer, Source::ClosedConsumer, Source::Get] {
+        let rig = Rig::new().await;
+        let queue = rig.filled(QueueSpec::quorum("q"), COUNT).await;
+        let (mut deliveries, mut consumer) = (Vec::new(), None);
+        while source == Source::Get && deliveries.len() < COUNT {
+            deliveries.extend(queue.get().await.unwrap());
+        }
+        if source != Source::Get {
+            let options = ConsumeOptions::new().prefetch(1000);
+            let consumer = consumer.insert(queue.consume_with(options).await.unwrap());
+            deliveries = take(consumer, COUNT).await;
+        }
+        if let Some(consumer) = consumer.take_if(|_| source == Source::ClosedConsumer) {
+            consumer.close().await.unwrap();
+        }
+        deliveries.drain(1..).for_each(|delivery| delivery.ack().unwrap());
+        rig.client.close().await.unwrap();
+
+        eventually("a message to be back", async || rig.vhost.ready("q").await > 0).await;
+        assert_eq!(rig.drain("q").await, ["0"], "{source:?}");
+    }
 }
 
 #[tokio::test]

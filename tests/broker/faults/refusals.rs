@@ -104,6 +104,18 @@ fn name_and_flags(declare: &Method) -> (String, u8) {
     (fields.short_string(), fields.u8())
 }
 
+/// The broker's 404 for this name is too long for its own encoder.
+#[tokio::test]
+async fn a_declaration_that_crashes_the_connection_fails_and_does_not_loop() {
+    let (rig, name) = (Rig::new().await, "é".repeat(127));
+
+    let error = rig.client.queue(QueueSpec::named(&name).existing()).await.unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
+    rig.client.queue(&name).await.unwrap().publish("made by its bare name").await.unwrap();
+    assert!(rig.client.counters().reconnects <= 2);
+}
+
 #[tokio::test]
 async fn a_transient_queue_that_the_broker_forbids_fails_once_and_is_not_replayed() {
     const DURABLE: u8 = 0b10;

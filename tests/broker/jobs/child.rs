@@ -65,7 +65,8 @@ impl Process {
     pub async fn kill(mut self) -> Vec<usize> {
         self.child.kill().await.unwrap();
         let output = self.output.await.unwrap();
-        let number = |line: &str| line.parse().unwrap_or_else(|_| panic!("the child said {output}"));
+        let number =
+            |line: &str| line.parse().unwrap_or_else(|_| panic!("the child said {output}"));
         output.lines().map(number).collect()
     }
 }

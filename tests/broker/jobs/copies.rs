@@ -21,9 +21,8 @@ async fn a_retry_goes_to_its_own_queue_alone_and_looks_as_it_was_published() {
     for (queue, key) in [("sibling", "order.paid"), ("cc", "cc"), ("bcc", "bcc")] {
         client.queue(QueueSpec::named(queue).bind("orders", key)).await.unwrap();
     }
-    let headers = Table::new()
-        .with("CC", vec![Value::from("cc")])
-        .with("trace", Table::new().with("id", 7));
+    let headers =
+        Table::new().with("CC", vec![Value::from("cc")]).with("trace", Table::new().with("id", 7));
     let message = Message::json("{}").headers(&headers).header("BCC", vec![Value::from("bcc")]);
     let message = message.user_id(&user).expiration("600000").message_id("m1").priority(3);
     orders.publish("order.paid", message).await.unwrap();

@@ -61,7 +61,8 @@ async fn a_message_keeps_its_route_outlasts_its_expiration_and_can_be_delayed_ag
     client.queue(QueueSpec::named("copied").bind("events", "copy")).await.unwrap();
     let mut consumer = queue.consume().await.unwrap();
     let (key, delay) = (format!("a.{}", "k".repeat(253)), Duration::from_millis(600));
-    let mut message = Message::text("hello").expiration("1").header("CC", vec![Value::from("copy")]);
+    let mut message =
+        Message::text("hello").expiration("1").header("CC", vec![Value::from("copy")]);
     for trip in 1..=2 {
         let began = Instant::now();
         events.publish_after(delay, &key, message).await.unwrap();

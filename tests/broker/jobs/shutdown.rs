@@ -116,5 +116,8 @@ async fn a_failure_goes_back_by_reject_and_unfinished_work_by_nack() {
         }
     }
     settled.sort();
-    assert_eq!(settled, [(1, method::BASIC_REJECT), (2, method::BASIC_NACK), (3, method::BASIC_NACK)]);
+    assert_eq!(
+        settled,
+        [(1, method::BASIC_REJECT), (2, method::BASIC_NACK), (3, method::BASIC_NACK)]
+    );
 }

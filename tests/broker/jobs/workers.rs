@@ -63,7 +63,9 @@ async fn a_failing_job_gets_exactly_its_attempts_after_growing_pauses() {
         assert_eq!(header(&dead, "leveret-v1-attempts").as_i64(), Some(3));
         assert_eq!(header(&dead, "leveret-v1-error"), "attempt 3".into());
         let began = began.duration_since(UNIX_EPOCH).unwrap().as_secs();
-        assert!(matches!(header(&dead, "leveret-v1-failed-at"), Value::Timestamp(at) if at >= began));
+        assert!(
+            matches!(header(&dead, "leveret-v1-failed-at"), Value::Timestamp(at) if at >= began)
+        );
         expect_counts(&vhost, &name, 0, 0).await;
     }
 }
@@ -103,8 +105,9 @@ async fn a_permanent_error_skips_the_retries_and_its_text_is_capped() {
     let (vhost, client) = connect().await;
     for queue in both_types(&client).await {
         queue.publish("job").await.unwrap();
-        let worker =
-            Running::start(queue.worker(), |_| async { Err(Failure::permanent("€".repeat(350_000))) });
+        let worker = Running::start(queue.worker(), |_| async {
+            Err(Failure::permanent("€".repeat(350_000)))
+        });
         let dead = next_in(&vhost, &client, &format!("{}.dead", queue.name())).await;
         assert_eq!(header(&dead, "leveret-v1-error"), "€".repeat(341).into());
         assert_eq!(worker.stop().await, (0, 1, 1));
@@ -186,7 +189,10 @@ async fn revived_dead_letters_go_to_their_own_queues_and_start_again() {
 
     let error = client.revive("dead").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unroutable);
-    assert!(error.to_string().starts_with("73 dead letters were sent back, and 1 could"), "{error}");
+    assert!(
+        error.to_string().starts_with("73 dead letters were sent back, and 1 could"),
+        "{error}"
+    );
     expect_counts(&vhost, "dead", 1, 0).await;
     client.queue("gone").await.unwrap();
     assert_eq!(client.revive("dead").await.unwrap(), 1);
