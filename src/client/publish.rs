@@ -1,5 +1,6 @@
 //! Publishing, as queues, exchanges and plain channels share it.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
@@ -100,7 +101,7 @@ impl Outlet<'_> {
 
     #[inline]
     pub async fn publish(self, key: &[u8], message: Message) -> Result<()> {
-        coop::consume_budget().await;
+        poll_fn(poll_turn).await;
         self.enqueue(key, message, Abandon::Withdraw)?.0.await
     }
 
@@ -111,8 +112,7 @@ impl Outlet<'_> {
 
     #[inline]
     async fn submit_as(self, key: &[u8], message: Message, if_dropped: Abandon) -> Result<Confirm> {
-        // A loop of submits never has to wait, and would otherwise starve the driver.
-        coop::consume_budget().await;
+        poll_fn(poll_turn).await;
         let (mut confirm, has_room) = self.enqueue(key, message, Abandon::Withdraw)?;
         if !has_room {
             confirm.admitted().await?;
@@ -142,6 +142,22 @@ impl Outlet<'_> {
         }
         batch.results
     }
+}
+
+/// Spends tokio's budget, since a loop of submits never has to wait and would starve the driver.
+///
+/// Each yield costs a write, a read and a poll of the reactor. At one unit for every message,
+/// those would cost as much as the messages between them.
+#[inline]
+fn poll_turn(cx: &mut Context<'_>) -> Poll<()> {
+    const MESSAGES_PER_UNIT: u8 = 4;
+    thread_local!(static CREDIT: Cell<u8> = const { Cell::new(0) });
+    if CREDIT.get() == 0 {
+        ready!(coop::poll_proceed(cx)).made_progress();
+        CREDIT.set(MESSAGES_PER_UNIT);
+    }
+    CREDIT.set(CREDIT.get() - 1);
+    Poll::Ready(())
 }
 
 #[derive(Default)]

@@ -104,7 +104,7 @@ impl Queue {
     ///
     /// # Cancel safety
     ///
-    /// If dropped while it waits for room, the message is not sent.
+    /// As for [`publish`](Self::publish). It can be written only once it has room.
     pub async fn submit(&self, message: impl Into<Message>) -> Result<Confirm> {
         self.outlet().submit(self.key().short().as_bytes(), message.into()).await
     }

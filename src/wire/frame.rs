@@ -55,9 +55,9 @@ impl Frame<Bytes> {
             return Ok(None);
         };
         let length = payload.len();
-        buffer.advance(FRAME_PREFIX);
-        let payload = buffer.split_to(length).freeze();
-        buffer.advance(1);
+        let mut payload = buffer.split_to(length + FRAMING).freeze();
+        payload.advance(FRAME_PREFIX);
+        payload.truncate(length);
         Ok(Some(Self { kind, channel, payload }))
     }
 }

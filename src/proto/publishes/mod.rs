@@ -24,10 +24,6 @@ use crate::wire::{Encode, Message, Outbox};
 /// No more is staged for one write, so that acks and requests never wait behind much.
 pub const BATCH_BYTES: usize = 512 << 10;
 
-/// Encoded `basic.publish` methods are cut from blocks of this size, so none needs an allocation.
-const METHOD_BLOCK: usize = 8 << 10;
-const LONGEST_METHOD: usize = 520;
-
 /// A message that was in flight for this many refusals goes alone from then on.
 const STRIKES: u8 = 2;
 
@@ -58,7 +54,8 @@ pub enum Abandon {
 pub struct Publishes {
     slots: Slab<Slot>,
     next_ticket: Ticket,
-    methods: BytesMut,
+    /// The method buffers of retired messages, so that a new one needs no allocation.
+    spare_methods: Vec<BytesMut>,
     /// Not written on this channel, in ticket order. Only the first `admitted` have room.
     unsent: VecDeque<PublishId>,
     admitted: usize,
@@ -114,12 +111,11 @@ impl Publishes {
         message: Message,
         cx: &mut Context,
     ) -> Submitted {
-        if self.methods.capacity() < LONGEST_METHOD {
-            self.methods.reserve(METHOD_BLOCK);
-        }
-        route.encode(&mut self.methods);
+        let mut method = self.spare_methods.pop().unwrap_or_default();
+        method.clear();
+        route.encode(&mut method);
         let fingerprint = Fingerprint::of(route.exchange, &message);
-        let publish = Publish::new(self.methods.split().freeze(), message, fingerprint);
+        let publish = Publish::new(method, message, fingerprint);
         let id = PublishId(self.slots.insert(Slot::new(self.next_ticket, publish)));
         self.next_ticket.0 += 1;
         self.unsent.push_back(id);
@@ -273,7 +269,7 @@ impl Publishes {
         }
         self.admitted -= usize::from(slot.stage == Stage::Admitted);
         self.alone.take_if(|alone| *alone == id);
-        slot.publish = None;
+        self.spare_methods.extend(slot.publish.take().map(|publish| publish.method));
         if matches!(slot.claim, Claim::Closed) {
             self.slots.remove(id.0);
         }

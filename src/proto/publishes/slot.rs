@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Instant;
 
-use bytes::Bytes;
+use bytes::BytesMut;
 
 use super::Ticket;
 use crate::error::Result;
@@ -38,7 +38,7 @@ pub enum Claim {
 
 pub struct Publish {
     /// The encoded `basic.publish`.
-    pub method: Bytes,
+    pub method: BytesMut,
     pub message: Message,
     pub fingerprint: Fingerprint,
     pub deadline: Option<Instant>,
@@ -50,7 +50,7 @@ pub struct Publish {
 
 impl Publish {
     #[inline]
-    pub fn new(method: Bytes, message: Message, fingerprint: Fingerprint) -> Self {
+    pub fn new(method: BytesMut, message: Message, fingerprint: Fingerprint) -> Self {
         Self { method, message, fingerprint, deadline: None, was_written: false, strikes: 0 }
     }
 }
