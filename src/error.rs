@@ -103,7 +103,7 @@ impl Error {
         }
     }
 
-    #[doc(hidden)]
+    /// An error of your own making, as for a test double.
     pub fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
         let text = text.into();
         Self(Arc::new(Details { kind, text, reply: None, cause: None, attachment: None }))

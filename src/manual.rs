@@ -9,6 +9,10 @@ macro_rules! pages {
 
 // `jobs.md` is the rustdoc of its module, and is tested there.
 pages! {
+    readme: "../README.md",
+    architecture: "../docs/architecture.md",
+    guarantees: "../docs/guarantees.md",
+    performance: "../docs/performance.md",
     configuration: "../docs/configuration.md",
     migrating: "../docs/migrating.md",
 }

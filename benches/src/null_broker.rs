@@ -182,6 +182,7 @@ impl Channel {
                 }
                 (!nowait).then_some(method!(Basic basic::CancelOk { consumer_tag }))
             }
+            method!(Basic basic::Get { .. }) => Some(method!(Basic basic::GetEmpty {})),
             method!(Basic basic::Publish { exchange, routing_key, .. }) => {
                 self.returning = true;
                 let (reply_code, reply_text) = (312, "NO_ROUTE".into());

@@ -66,6 +66,8 @@ pub struct Counters {
     pub delivered: u64,
     /// Connections that replaced a lost one.
     pub reconnects: u64,
+    /// Batches of frames given to a socket, each in one system call if it has room.
+    pub writes: u64,
 }
 
 impl std::ops::Add for Counters {
@@ -79,6 +81,7 @@ impl std::ops::Add for Counters {
             resent: self.resent + other.resent,
             delivered: self.delivered + other.delivered,
             reconnects: self.reconnects + other.reconnects,
+            writes: self.writes + other.writes,
         }
     }
 }

@@ -13,6 +13,9 @@ use crate::broker::{FANOUT, FULL, MAX_BODY, SINK, number_in, text};
 use crate::script::{Act, Kind, Target, Verdict, among};
 use crate::waiter::Waiter;
 
+/// The `Rc` counts the application's handles, since the session holds the `Arc` too.
+type QueueHandle = Rc<Arc<Entity>>;
+
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The session takes deadlines in steps, so it may be this late.
@@ -39,14 +42,14 @@ impl<T> Pending<T> {
 }
 
 enum Question {
-    Declare(Rc<Arc<Entity>>),
+    Declare(QueueHandle),
     Subscribe(Consumer),
     Get(Rc<LaneId>),
-    Depth(Rc<Arc<Entity>>),
+    Depth(QueueHandle),
 }
 
 pub struct Consumer {
-    pub queue: Rc<Arc<Entity>>,
+    pub queue: QueueHandle,
     lane: Rc<LaneId>,
     id: SubscriptionId,
     waiter: Waiter,
@@ -68,7 +71,7 @@ pub struct App {
     publishing: LaneId,
     _fanout: Arc<Entity>,
     declared: u64,
-    pub queues: Vec<Rc<Arc<Entity>>>,
+    pub queues: Vec<QueueHandle>,
     pub consumers: Vec<Consumer>,
     deliveries: Vec<Delivery>,
     publishes: Vec<Pending<(u64, PublishId)>>,
@@ -324,7 +327,7 @@ impl App {
         Rc::into_inner(lane).into_iter().for_each(|lane| self.session.release_lane(lane));
     }
 
-    fn drop_queue(&mut self, queue: Rc<Arc<Entity>>) {
+    fn drop_queue(&mut self, queue: QueueHandle) {
         if let Some(queue) = Rc::into_inner(queue).filter(|queue| queue.is_private()) {
             self.session.discard(&queue);
         }

@@ -9,6 +9,7 @@ mod leaks;
 mod ledger;
 mod plan;
 mod run;
+mod thrift;
 mod usage;
 
 use std::time::Duration;

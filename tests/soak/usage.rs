@@ -7,6 +7,7 @@ use std::{fmt, fs};
 use tokio::runtime::Handle;
 
 static HEAP: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
 /// Counts live bytes, which unlike resident memory does not depend on what `malloc` keeps.
 struct Counting;
@@ -17,6 +18,7 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: each call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
         HEAP.fetch_add(layout.size(), Ordering::Relaxed);
         unsafe { System.alloc(layout) }
     }
@@ -25,6 +27,11 @@ unsafe impl GlobalAlloc for Counting {
         HEAP.fetch_sub(layout.size(), Ordering::Relaxed);
         unsafe { System.dealloc(pointer, layout) }
     }
+}
+
+/// How many allocations this process has made.
+pub fn allocations() -> usize {
+    ALLOCATIONS.load(Ordering::Relaxed)
 }
 
 #[derive(Clone, Copy, Debug)]

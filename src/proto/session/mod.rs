@@ -256,6 +256,7 @@ impl Session {
         let has_more = self.lanes.stage(gate, is_free.then_some(out), &mut self.cx);
         if let (Phase::Open(heartbeat), true) = (&mut self.phase, is_free && !out.is_empty()) {
             heartbeat.last_written = now;
+            self.cx.counters.writes += 1;
         }
         self.notice_recovery();
         self.continue_closing();
