@@ -19,8 +19,6 @@ const KEYS: [&str; 10] = [
     "tls",
 ];
 
-const PREFETCH: u16 = 100;
-
 impl FromStr for Endpoint {
     type Err = Error;
 
@@ -33,7 +31,7 @@ impl FromStr for Endpoint {
             exchange_type: None,
             routing_key: None,
             subscribe_mode: false,
-            prefetch_count: PREFETCH,
+            prefetch_count: Self::PREFETCH,
             no_persistence: false,
             no_declare_queue: false,
             delayed_ack: false,

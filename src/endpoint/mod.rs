@@ -1,7 +1,4 @@
-//! A source or a destination, described by one URL or by a piece of a config file.
-//!
-//! An [`Endpoint`] opens a [`Publisher`] or a [`Consumer`]. With the `serde` feature it can be
-//! deserialized, and so can the settings of a connection, a queue and an exchange.
+#![doc = include_str!("../../docs/endpoints.md")]
 
 #[cfg(feature = "serde")]
 mod deserialize;
@@ -9,6 +6,8 @@ mod keys;
 mod publisher;
 #[cfg(feature = "serde")]
 mod settings;
+#[cfg(feature = "serde")]
+mod table;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -78,6 +77,9 @@ struct Brokers {
 }
 
 impl Endpoint {
+    /// The default of [`prefetch_count`](Self::prefetch_count).
+    pub const PREFETCH: u16 = 100;
+
     /// The settings for a client of this endpoint's broker, to add to or to connect with.
     pub fn builder(&self) -> Builder {
         self.brokers.builder()
@@ -137,8 +139,12 @@ impl Endpoint {
 
     /// Like [`consumer`](Self::consumer), on a client that is already connected.
     pub async fn consumer_on(&self, client: &Client) -> Result<Consumer> {
-        let options = ConsumeOptions::new().prefetch(self.prefetch_count);
-        self.queue_on(client).await?.consume_with(options).await
+        self.queue_on(client).await?.consume_with(self.consume_options()).await
+    }
+
+    /// The options that [`consumer_on`](Self::consumer_on) would use, to add to.
+    pub fn consume_options(&self) -> ConsumeOptions {
+        ConsumeOptions::new().prefetch(self.prefetch_count)
     }
 
     /// The queue that [`consumer_on`](Self::consumer_on) would read, for a worker or for other

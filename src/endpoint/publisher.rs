@@ -1,5 +1,7 @@
 //! Publishing to an endpoint.
 
+use std::time::Duration;
+
 use super::Endpoint;
 use crate::{Client, Confirm, Exchange, Message, Queue, Result};
 
@@ -62,6 +64,27 @@ impl Publisher {
         message: impl Into<Message>,
     ) -> Result<Confirm> {
         self.exchange.submit(routing_key, self.prepare(message.into())).await
+    }
+
+    /// Like [`submit_to`](Self::submit_to), for a message that is routed after `delay`; see
+    /// [`Exchange::submit_after`].
+    pub async fn submit_after(
+        &self,
+        delay: Duration,
+        routing_key: impl AsRef<[u8]>,
+        message: impl Into<Message>,
+    ) -> Result<Confirm> {
+        self.exchange.submit_after(delay, routing_key, self.prepare(message.into())).await
+    }
+
+    /// Publishes messages in order, pipelined, with a result for each; see
+    /// [`Queue::publish_batch`]. It waits for the confirms even with `delayed_ack`.
+    pub async fn publish_batch(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Vec<Result<()>> {
+        let addressed = messages.into_iter().map(|it| (self.key(), self.prepare(it.into())));
+        self.exchange.publish_batch(addressed).await
     }
 
     fn key(&self) -> &str {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::deserialize::TlsSettings;
 use crate::config::{Options, url};
-use crate::{Backoff, Builder, Client, Credentials, ExchangeSpec, Pem, QueueSpec, Table, Value};
+use crate::{Backoff, Builder, Client, Credentials, ExchangeSpec, Pem, QueueSpec, Table};
 
 /// Converts to a [`Builder`], whose methods explain the fields. All are optional.
 ///
@@ -95,7 +95,7 @@ pub struct QueueSettings {
     drop_oldest: bool,
     dead_letter_exchange: Option<String>,
     dead_letter_routing_key: Option<String>,
-    #[serde(default, deserialize_with = "arguments")]
+    #[serde(default)]
     arguments: Table,
     #[serde(default)]
     bindings: Vec<Binding>,
@@ -122,7 +122,7 @@ pub struct ExchangeSettings {
     #[serde(default)]
     internal: bool,
     alternate: Option<String>,
-    #[serde(default, deserialize_with = "arguments")]
+    #[serde(default)]
     arguments: Table,
     declare: Option<ExchangeDeclaration>,
 }
@@ -156,7 +156,7 @@ struct Binding {
     exchange: String,
     #[serde(default)]
     routing_key: String,
-    #[serde(default, deserialize_with = "arguments")]
+    #[serde(default)]
     arguments: Table,
 }
 
@@ -314,28 +314,4 @@ impl From<ExchangeSettings> for ExchangeSpec {
                 ExchangeDeclaration::Unchecked => spec.unchecked(),
             })
     }
-}
-
-fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Table, D::Error> {
-    table(Deserialize::deserialize(deserializer)?)
-}
-
-fn table<E: de::Error>(map: serde_json::Map<String, serde_json::Value>) -> Result<Table, E> {
-    map.into_iter().map(|(name, json)| Ok((name, value(json)?))).collect()
-}
-
-fn value<E: de::Error>(json: serde_json::Value) -> Result<Value, E> {
-    use serde_json::Value as Json;
-    Ok(match json {
-        Json::Null => Value::Void,
-        Json::Bool(flag) => flag.into(),
-        Json::Number(number) => match (number.as_i64(), number.as_f64()) {
-            (Some(integer), _) => integer.into(),
-            (None, Some(float)) if number.is_f64() => float.into(),
-            _ => return Err(E::custom(format!("{number} does not fit a signed 64-bit integer"))),
-        },
-        Json::String(text) => text.into(),
-        Json::Array(items) => Value::Array(items.into_iter().map(value).collect::<Result<_, E>>()?),
-        Json::Object(map) => table(map)?.into(),
-    })
 }

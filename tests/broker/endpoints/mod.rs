@@ -60,9 +60,8 @@ async fn a_queue_is_created_and_read_within_its_prefetch() {
     let vhost = Vhost::new().await;
     let jobs = endpoint(&vhost, "queue=jobs&prefetch_count=2");
     let publisher = jobs.publisher().await.unwrap();
-    for text in ["a", "b", "c", "d"] {
-        publisher.publish(text).await.unwrap();
-    }
+    let results = publisher.publish_batch(["a", "b", "c", "d"]).await;
+    assert_eq!(results.iter().flatten().count(), 4);
     let mut consumer = jobs.consumer().await.unwrap();
     assert_eq!(next_text(&mut consumer).await, "a");
     let counts = async || (vhost.ready("jobs").await, vhost.unacked("jobs").await);
