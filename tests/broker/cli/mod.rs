@@ -1,1 +1,11 @@
-//! Tests: cli.
+//! The built `leveret` command, against real brokers.
+
+mod consuming;
+mod envelopes;
+mod inputs;
+mod moving;
+mod outages;
+mod publishing;
+mod rig;
+mod usage;
+mod working;

@@ -1,0 +1,67 @@
+//! `--peek`: fetching messages and holding them all, until closing the channel puts them back.
+//!
+//! A consumer would stall at its prefetch, and would take an auto-delete queue with it.
+
+use std::slice;
+
+use leveret::{Client, ConsumeOptions, ErrorKind, QueueSpec, Status, StreamOffset};
+
+use super::Args;
+use super::output::Output;
+use crate::console;
+use crate::failure::Result;
+use crate::session::Session;
+
+pub async fn run(
+    client: &Client,
+    queue: &str,
+    args: &Args,
+    output: &mut Output,
+    session: &Session,
+) -> Result<()> {
+    session.prepare(check_type(client, queue, args)).await?;
+    let mut channel = session.prepare(client.channel()).await?;
+    let mut seen = 0;
+    while args.extent.count != Some(seen) {
+        match session.until_stopped(channel.get(queue)).await.ok_or("interrupted")? {
+            Ok(None) => break,
+            Ok(Some(delivery)) => {
+                let (_, result) = output.write(slice::from_ref(&delivery), session).await;
+                delivery.hold();
+                result?;
+                seen += 1;
+            }
+            Err(error) if is_outage(&error) && client.status() != Status::Closed => {
+                console::say("the messages are back in the queue, so the peek starts again");
+                (channel, seen) = (session.prepare(client.channel()).await?, 0);
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    // Losing the channel puts them back just as well.
+    session.until_stopped(channel.close()).await;
+    Ok(())
+}
+
+/// AMQP cannot ask for a queue's type, but RabbitMQ names it when it refuses a stream's argument.
+async fn check_type(client: &Client, queue: &str, args: &Args) -> Result<()> {
+    let existing = client.queue(QueueSpec::named(queue).existing()).await?;
+    let as_stream = ConsumeOptions::new().offset(StreamOffset::Next);
+    let Err(error) = existing.consume_with(as_stream).await else {
+        return Err(format!("{queue} is a stream, which has no messages that wait").into());
+    };
+    match error.broker_text().and_then(|text| text.rsplit_once(" of queue type ")) {
+        Some((_, "rabbit_classic_queue")) => Ok(()),
+        _ if args.count_as_delivery => Ok(()),
+        Some(_) => Err(format!(
+            "{queue} is a quorum queue: it counts a peek as a delivery, and drops a message that \
+             is over its delivery limit; pass --count-as-delivery to peek all the same"
+        )
+        .into()),
+        None => Err(error.into()),
+    }
+}
+
+fn is_outage(error: &leveret::Error) -> bool {
+    !error.is_timeout() && (error.is_retryable() || error.kind() == ErrorKind::Closed)
+}

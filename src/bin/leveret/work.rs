@@ -1,0 +1,143 @@
+//! `leveret work`.
+
+use std::ffi::OsString;
+use std::future::pending;
+use std::io;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use leveret::jobs::{Job, Policy, Summary};
+use leveret::{Backoff, Client};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+
+use crate::endpoint::EndpointFlags;
+use crate::failure::Result;
+use crate::progress::Progress;
+use crate::session::Session;
+
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
+
+const EXAMPLES: &str = "\
+Examples:
+  leveret work --queue images --concurrency 4 -- ./resize --width 800
+  leveret work --queue mail --max-attempts 5 --retry-delay 30s -- sendmail -t";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// How many commands may run at once
+    #[arg(long, short, value_name = "N", default_value = "5")]
+    concurrency: NonZeroUsize,
+    /// How many failed attempts send a job to the dead-letter queue
+    #[arg(long, value_name = "N", default_value = "3")]
+    max_attempts: NonZeroU32,
+    /// The pause before the first retry; it doubles, up to a minute
+    #[arg(long, value_name = "TIME", default_value = "1s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    retry_delay: Duration,
+    /// Where a job goes after its last attempt [default: <queue>.dead]
+    #[arg(long, value_name = "QUEUE")]
+    dead_letter: Option<String>,
+    /// What to run, with no shell. It reads the body, and finds its attempt in $LEVERET_ATTEMPT
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    endpoint: EndpointFlags,
+}
+
+pub async fn run(args: &Args, session: &Session) -> Result<()> {
+    let endpoint = args.endpoint.resolve(session)?;
+    endpoint.check()?;
+    // The worker's own default leaves more jobs for other workers.
+    let is_prefetch_set = endpoint.prefetch_count != leveret::Endpoint::PREFETCH;
+    let policy = Policy {
+        concurrency: Some(args.concurrency.get()),
+        prefetch: args
+            .endpoint
+            .prefetch_count
+            .or(is_prefetch_set.then_some(endpoint.prefetch_count)),
+        max_attempts: Some(args.max_attempts.get()),
+        backoff: Some(Backoff::new(args.retry_delay, args.retry_delay.max(LONGEST_RETRY_DELAY))),
+        dead_letter: args.dead_letter.clone(),
+        ..Policy::default()
+    };
+    let work = async |client: &Client| {
+        let queue = session.prepare(endpoint.queue_on(client)).await?;
+        let (alarm, mut unusable) = mpsc::unbounded_channel();
+        let (command, done) = (args.command.clone(), Progress::start("done", false));
+        let runner = Arc::new(Runner { command, done, retries: 0.into(), alarm });
+        let handler = runner.clone();
+        let worker = queue.worker().policy(policy).shutdown_on(session.stopped());
+        tokio::select! {
+            summary = worker.run(move |job| handler.clone().attempt(job)) => runner.verdict(summary?),
+            Some(error) = unusable.recv() => {
+                Err(format!("cannot run {}: {error}", args.command[0].display()).into())
+            }
+        }
+    };
+    session.connected(endpoint.builder(), work).await
+}
+
+struct Runner {
+    command: Vec<OsString>,
+    done: Arc<Progress>,
+    retries: AtomicU64,
+    /// A command that cannot be started is no fault of the job's. It ends the worker, which would
+    /// otherwise dead-letter the whole queue.
+    alarm: mpsc::UnboundedSender<io::Error>,
+}
+
+impl Runner {
+    async fn attempt(self: Arc<Self>, job: Job) -> Result<(), String> {
+        self.retries.fetch_add((job.attempt() > 1).into(), Ordering::Relaxed);
+        match self.execute(&job).await {
+            Ok(status) if status.success() => self.done.advance(1),
+            Ok(status) => return Err(format!("the command ended with {status}")),
+            Err(error) => {
+                self.alarm.send(error).ok();
+                pending().await
+            }
+        }
+        Ok(())
+    }
+
+    async fn execute(&self, job: &Job) -> io::Result<ExitStatus> {
+        let mut child = Command::new(&self.command[0])
+            .args(&self.command[1..])
+            .env("LEVERET_ATTEMPT", job.attempt().to_string())
+            .stdin(Stdio::piped())
+            // Ctrl-C goes to a whole group, and should let running jobs finish.
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()?;
+        let mut input = child.stdin.take().expect("standard input is piped");
+        // The command need not read it all, so only its exit status counts.
+        let feed = async move {
+            input.write_all(job.body()).await.ok();
+            drop(input);
+            pending().await
+        };
+        tokio::select! {
+            status = child.wait() => status,
+            never = feed => never,
+        }
+    }
+
+    fn verdict(&self, summary: Summary) -> Result<()> {
+        let Summary { succeeded, failed, dead_lettered, aborted, .. } = summary;
+        let waiting = failed.saturating_sub(dead_lettered + self.retries.load(Ordering::Relaxed));
+        if dead_lettered + waiting + aborted == 0 {
+            return Ok(());
+        }
+        Err(format!(
+            "{succeeded} succeeded, {dead_lettered} dead-lettered, {waiting} left for a retry, \
+             {aborted} aborted"
+        )
+        .into())
+    }
+}

@@ -1,0 +1,51 @@
+//! `leveret move`.
+
+use leveret::QueueSpec;
+
+use super::rig::{Rig, lines};
+
+#[tokio::test]
+async fn messages_keep_their_order_properties_and_keys_between_hosts() {
+    let (here, there) = (Rig::new().await, Rig::new().await);
+    let (from, to) = (here.vhost.url(), there.vhost.url());
+    here.feed("publish -e amq.fanout -q q -k old -H a=b -P priority=4", lines(1..=300))
+        .await
+        .success();
+    let before = here.run("consume -q q -f envelope --peek").await.success();
+    there.run("publish -e amq.fanout -q q").await.success();
+
+    let route = format!("move --from '{from}?queue=q' --to '{to}?exchange=amq.fanout'");
+    here.run(&format!("{route} --count 120")).await.success();
+    assert_eq!((here.vhost.ready("q").await, there.vhost.ready("q").await), (180, 120));
+    here.run(&format!("{route} --drain")).await.success();
+    assert_eq!(there.run("consume -q q -f envelope --drain").await.success(), before);
+    assert_eq!(here.vhost.ready("q").await, 0);
+}
+
+#[tokio::test]
+async fn what_the_destination_refuses_stays_in_the_source() {
+    let rig = Rig::new().await;
+    rig.client().await.queue(QueueSpec::classic("short").max_length(5)).await.unwrap();
+    rig.fill("q", 1..=20).await;
+    let url = rig.vhost.url();
+    for (to, cause) in [("exchange=amq.direct", "NO_ROUTE"), ("queue=short", "5 moved")] {
+        rig.run(&format!("move --from '{url}?queue=q' --to '{url}?{to}'"))
+            .await
+            .failure(1, &[cause]);
+    }
+    assert_eq!(rig.run("consume -q short --drain").await.success(), lines(1..=5));
+    assert_eq!(rig.run("consume -q q --drain").await.success(), lines(6..=20));
+}
+
+#[tokio::test]
+async fn a_queue_is_moved_to_itself_only_by_a_count() {
+    let rig = Rig::new().await;
+    rig.fill("q", 1..=3).await;
+    let proxy = rig.vhost.proxy();
+    let route = |to| format!("move --from '{}?queue=q' --to '{to}?queue=q'", rig.vhost.url());
+    for to in [rig.vhost.url(), rig.vhost.url_via(&proxy)] {
+        rig.run(&format!("{} --drain", route(to))).await.failure(2, &["the same queue"]);
+    }
+    rig.run(&format!("{} --count 1", route(rig.vhost.url()))).await.success();
+    assert_eq!(rig.bodies("q").await, ["2", "3", "1"]);
+}

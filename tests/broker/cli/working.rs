@@ -1,0 +1,62 @@
+//! `leveret work`.
+
+use super::rig::Rig;
+use crate::support::{eventually, eventually_eq};
+
+#[tokio::test]
+async fn a_failed_job_is_retried_and_then_dead_lettered() {
+    let rig = Rig::new().await;
+    rig.raw().await.declare_queue("bad").await;
+    rig.feed("publish -q q", "1\n2\n9\n").await.success();
+    let script =
+        r#"read -r needs; echo "$needs@$LEVERET_ATTEMPT"; [ "$needs" = "$LEVERET_ATTEMPT" ]"#;
+    let flags = "--concurrency 1 --max-attempts 2 --retry-delay 100ms --dead-letter bad";
+    let work = rig.start(&format!("work -q q {flags} -- sh -c '{script}'"));
+    work.prints("2@2").await;
+    eventually_eq("the dead letter", 1, async || rig.vhost.ready("bad").await).await;
+    work.signal("TERM").await;
+    let ended = work.end().await.failure(1, &["exit status: 1", "2 succeeded, 1 dead-lettered"]);
+    let mut attempts: Vec<_> = ended.out.lines().collect();
+    attempts.sort();
+    assert_eq!(attempts, ["1@1", "2@1", "2@2", "9@1", "9@2"]);
+    assert_eq!(rig.bodies("bad").await, ["9"]);
+}
+
+#[tokio::test]
+async fn there_is_no_shell_and_the_body_need_not_be_read() {
+    let rig = Rig::new().await;
+    let work = rig.start("work -q q -- echo '$HOME;' '*'");
+    eventually("the worker", async || {
+        rig.vhost.has_queue("q").await && rig.vhost.consumers("q").await == 1
+    })
+    .await;
+    rig.vhost.force_close().await;
+    work.says("recovered").await;
+    rig.feed("publish -q q -f file", vec![0; 1 << 20]).await.success();
+    work.prints("\n").await;
+    work.signal("INT").await;
+    assert_eq!(work.end().await.success(), "$HOME; *\n");
+    assert_eq!(rig.vhost.ready("q").await, 0);
+}
+
+#[tokio::test]
+async fn a_signal_lets_the_running_job_finish() {
+    let rig = Rig::new().await;
+    rig.fill("q", 1..=5).await;
+    let work = rig.start("work -q q -c 1 -- sh -c 'cat; until [ -e go ]; do sleep 0.05; done'");
+    work.prints("1").await;
+    work.signal("TERM").await;
+    eventually_eq("consumers", 0, async || rig.vhost.consumers("q").await).await;
+    rig.write("go", "");
+    assert_eq!(work.end().await.success(), "1");
+    assert_eq!(rig.bodies("q").await, ["2", "3", "4", "5"]);
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_start_fails_no_job() {
+    let rig = Rig::new().await;
+    rig.fill("q", 1..=3).await;
+    rig.run("work -q q --max-attempts 1 -- ./typo").await.failure(1, &["cannot run ./typo"]);
+    eventually_eq("the jobs", 3, async || rig.vhost.ready("q").await).await;
+    assert_eq!(rig.vhost.queues().await, ["q"]);
+}
