@@ -57,13 +57,21 @@ async fn a_closed_pipe_or_a_full_disk_loses_nothing() {
 }
 
 #[tokio::test]
+async fn lines_longer_than_a_pipe_arrive_whole() {
+    let rig = Rig::new().await;
+    let input = ["a", "b", "c"].map(|letter| letter.repeat(1 << 20) + "\n").concat();
+    rig.feed("publish -q q", &input).await.success();
+    assert!(rig.run("consume -q q --drain").await.success() == input);
+}
+
+#[tokio::test]
 async fn a_signal_ends_it_while_nothing_reads() {
     let rig = Rig::new().await;
     rig.feed("publish -q q -f file", "x".repeat(2 << 20)).await.success();
-    let consume = rig.shell("mkfifo pipe; exec leveret consume -q q 1<>pipe");
+    let consume = rig.shell("mkfifo pipe; exec leveret consume -q q --drain 1<>pipe");
     eventually_eq("the delivery", 1, async || rig.vhost.unacked("q").await).await;
     consume.signal("TERM").await;
-    assert_ne!(consume.end().await.status, None);
+    consume.end().await.failure(1, &["interrupted"]);
     eventually_eq("the message", 1, async || rig.vhost.ready("q").await).await;
 }
 

@@ -2,6 +2,7 @@
 
 mod output;
 mod peek;
+mod sink;
 
 use leveret::Client;
 

@@ -1,0 +1,95 @@
+//! Standard output without Rust's buffer, which would hide how far a failed write got.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Seek, Write, stdout};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tokio::net::unix::pipe;
+
+pub struct Sink {
+    file: Arc<File>,
+    /// A way to write that never waits for a reader, and so needs no other thread.
+    prompt: Option<File>,
+}
+
+/// Text on its way out.
+#[derive(Default)]
+pub struct Lines {
+    pub text: Vec<u8>,
+    pub ends: Vec<usize>,
+    written: AtomicUsize,
+}
+
+impl Sink {
+    pub fn open() -> io::Result<Self> {
+        let file = File::from(stdout().as_fd().try_clone_to_owned()?);
+        let kind = file.metadata()?.file_type();
+        let prompt = if kind.is_fifo() {
+            // Opened anew, as Linux allows, since other programs share the flags of the original.
+            let reopened = pipe::OpenOptions::new().open_sender("/proc/self/fd/1");
+            reopened.and_then(pipe::Sender::into_nonblocking_fd).ok().map(File::from)
+        } else if kind.is_socket() || file.is_terminal() {
+            None
+        } else {
+            Some(file.try_clone()?)
+        };
+        Ok(Self { file: file.into(), prompt })
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.file.is_terminal()
+    }
+
+    /// A slow reader is waited for on another thread, so that it holds up no heartbeat or signal.
+    pub async fn write(&self, lines: &Arc<Lines>) -> io::Result<()> {
+        match self.prompt.as_ref().map(|file| lines.write_rest(file)) {
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+            Some(result) => return result.inspect_err(|_| _ = self.take_back(lines.partial())),
+            None => {}
+        }
+        let (file, lines) = (self.file.clone(), lines.clone());
+        tokio::task::spawn_blocking(move || lines.write_rest(&file)).await?
+    }
+
+    /// Half a line on a full disk would spoil the next one that is appended. Only files allow this.
+    fn take_back(&self, bytes: usize) -> io::Result<()> {
+        let end = (&*self.file).stream_position()?;
+        if bytes > 0 && end == self.file.metadata()?.len() {
+            self.file.set_len(end.saturating_sub(bytes as u64))?;
+        }
+        Ok(())
+    }
+}
+
+impl Lines {
+    /// How many lines are out.
+    pub fn whole(&self) -> usize {
+        let written = self.written();
+        self.ends.partition_point(|end| *end <= written)
+    }
+
+    /// How many bytes of the next line are out.
+    fn partial(&self) -> usize {
+        self.written() - self.ends[..self.whole()].last().unwrap_or(&0)
+    }
+
+    fn written(&self) -> usize {
+        self.written.load(Ordering::Relaxed)
+    }
+
+    fn write_rest(&self, mut file: &File) -> io::Result<()> {
+        let total = self.ends.last().copied().unwrap_or(0);
+        while self.written() < total {
+            match file.write(&self.text[self.written()..total]) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(count) => _ = self.written.fetch_add(count, Ordering::Relaxed),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
