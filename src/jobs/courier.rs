@@ -1,7 +1,6 @@
 //! Moving jobs between queues: the copy is confirmed and routed before the original is acked.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -19,11 +18,13 @@ const COPY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration:
 pub struct Claim {
     delivery: Option<Delivery>,
     has_failed: bool,
+    /// Whether the broker is known to have taken the job back.
+    pub is_lost: bool,
 }
 
 impl Claim {
     pub fn new(delivery: Delivery) -> Self {
-        Self { delivery: Some(delivery), has_failed: false }
+        Self { delivery: Some(delivery), has_failed: false, is_lost: false }
     }
 
     /// A stale delivery is no error: the job will come again.
@@ -67,8 +68,6 @@ pub enum Retry {
 pub struct Courier {
     pub queue: Queue,
     pub suspects: String,
-    /// How often the worker is known to have lost its deliveries.
-    pub interruptions: AtomicU64,
     dead_letters: String,
     max_attempts: u32,
     backoff: Backoff,
@@ -95,7 +94,6 @@ impl Courier {
         Ok(Self {
             queue,
             suspects: names::suspects(&name),
-            interruptions: AtomicU64::new(0),
             dead_letters,
             max_attempts: policy.max_attempts.unwrap_or(MAX_ATTEMPTS),
             backoff: policy.backoff.unwrap_or(BACKOFF),
@@ -106,7 +104,6 @@ impl Courier {
     /// requeueing it would run it again at once, and use up a quorum queue's delivery limit.
     pub async fn fail(&self, mut claim: Claim, failure: &Failure, retry: Retry) -> Fate {
         claim.has_failed = true;
-        let interruptions = self.interruptions.load(Ordering::Relaxed);
         let attempts = headers::attempts(&claim).saturating_add(1);
         let queue = self.queue.name();
         tracing::warn!(queue, attempt = attempts, error = failure.text(), "a job failed");
@@ -120,9 +117,6 @@ impl Courier {
                 Err(error) => tracing::error!(queue, %error, "a failed job cannot be moved yet"),
             }
             sleep(COPY_BACKOFF.delay(tries)).await;
-            if self.interruptions.load(Ordering::Relaxed) != interruptions {
-                break;
-            }
         }
         Fate::Returned
     }
@@ -134,7 +128,12 @@ impl Courier {
 
     /// Puts a job with those that are to run alone.
     pub async fn isolate(&self, job: &Delivery) -> Result<()> {
-        self.store(&self.suspects, self.marked(job, headers::attempts(job))).await
+        let sent = self.store(&self.suspects, self.marked(job, headers::attempts(job))).await;
+        if is_too_large(&sent) {
+            self.store(&self.suspects, headers::bare_copy(job)).await
+        } else {
+            sent
+        }
     }
 
     /// Waits until the acks so far have left this process, by asking the broker something on the

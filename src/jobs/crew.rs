@@ -43,7 +43,7 @@ pub struct Crew {
 impl Crew {
     pub fn new<F, E>(
         handler: impl Fn(Job) -> F + Send + Sync + 'static,
-        limit: Option<Duration>,
+        limit: Duration,
         courier: Courier,
     ) -> Self
     where
@@ -54,11 +54,7 @@ impl Crew {
         let spawn = move |handlers: &mut Handlers, job| {
             let handler = handler.clone();
             let attempt = async move { handler(job).await.map_err(Into::into) };
-            let task = match limit {
-                Some(limit) => handlers.spawn(within(limit, attempt)),
-                None => handlers.spawn(attempt),
-            };
-            task.id()
+            handlers.spawn(within(limit, attempt)).id()
         };
         Self {
             courier: Arc::new(courier),
@@ -87,6 +83,12 @@ impl Crew {
         self.moving.spawn(async move { courier.fail(claim, &failure, retry).await });
     }
 
+    /// The broker has taken back every job, so a copy of one would make it two.
+    pub fn lose_claims(&mut self) {
+        self.running.values_mut().for_each(|claim| claim.is_lost = true);
+        self.moving.abort_all();
+    }
+
     /// Settles the jobs whose tasks have ended, and wakes `cx` when another does.
     pub fn reap(&mut self, cx: &mut Context<'_>) {
         while let Poll::Ready(Some(ended)) = self.handlers.poll_join_next_with_id(cx) {
@@ -98,6 +100,7 @@ impl Crew {
                     self.summary.succeeded += 1;
                     claim.ack();
                 }
+                Err(_) if claim.is_lost => self.summary.failed += 1,
                 Err(failure) => self.fail(claim, failure, Retry::AfterBackoff),
             }
         }

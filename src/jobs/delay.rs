@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::ladder::{Gate, Ladder, Ticks};
+use super::ladder::{Gate, Ladder, Side, Ticks};
 use super::names;
 use crate::{
     Client, Confirm, Error, ErrorKind, Exchange, ExchangeSpec, Message, Queue, QueueSpec,
@@ -98,6 +98,8 @@ struct Trip<'a> {
 #[derive(Clone, Copy)]
 enum Destination<'a> {
     Queue(&'a str),
+    /// A queue that need not exist.
+    AnyQueue,
     Exchange(&'a str),
 }
 
@@ -106,16 +108,16 @@ impl<'a> Trip<'a> {
         if delay > MAX_DELAY {
             return Err(Error::invalid(format!("the delay is {delay:?}; the limit is 30 days")));
         }
+        let must_arrive = !exchange.allows_unroutable();
         let (destination, gate) = match exchange.name() {
             "" => {
                 let queue = str::from_utf8(routing_key)
                     .map_err(|_| Error::invalid("the routing key is no queue name: not UTF-8"))?;
-                (Destination::Queue(queue), Gate::to_queue(queue))
+                let destination =
+                    if must_arrive { Destination::Queue(queue) } else { Destination::AnyQueue };
+                (destination, Gate::to_queue(queue, must_arrive))
             }
-            name => (
-                Destination::Exchange(name),
-                Gate::to_exchange(name, !exchange.allows_unroutable()),
-            ),
+            name => (Destination::Exchange(name), Gate::to_exchange(name, must_arrive)),
         };
         let (client, due) = (exchange.client(), Instant::now() + delay);
         Ok(Self { client, destination, routing_key, gate, due })
@@ -136,7 +138,9 @@ impl<'a> Trip<'a> {
             return Err(Error::invalid("the broker forgets a BCC header during a delay; use CC"));
         }
         let (ladder, top) = (self.client.extension::<Ladder>(), Ticks::until(self.due).top());
-        ladder.prepare(self.client, top, &self.gate, self.check_destination()).await?;
+        ladder
+            .prepare(self.client, Side::of(message), top, &self.gate, self.check_destination())
+            .await?;
         // The time that took is part of the delay.
         let ticks = Ticks::until(self.due);
         let entrance = ExchangeSpec::named(names::rung(ticks.top())).unchecked();
@@ -147,6 +151,7 @@ impl<'a> Trip<'a> {
     /// Fails as a plain publish to a missing destination would.
     async fn check_destination(&self) -> Result<()> {
         let checked = match self.destination {
+            Destination::AnyQueue => Ok(()),
             Destination::Exchange(name) => self.client.exchange(name).await.map(drop),
             Destination::Queue(name) => {
                 self.client.queue(QueueSpec::named(name).existing()).await.map(drop)

@@ -19,6 +19,9 @@ const FAILED_AT: &str = "leveret-v1-failed-at";
 const CC: &str = "leveret-v1-cc";
 const EXPIRATION: &str = "leveret-v1-expiration";
 const USER_ID: &str = "leveret-v1-user-id";
+const DELIVERY_MODE: &str = "leveret-v1-delivery-mode";
+
+const PERSISTENT: u8 = 2;
 
 /// What the broker notes of a message's past. RabbitMQ 3 drops a message that is dead-lettered to
 /// a queue which its `x-death` names.
@@ -73,20 +76,28 @@ pub fn original(delivery: &Delivery) -> Message {
     if let (Some(user), None) = (short_text(delivery, USER_ID), delivery.properties().user_id()) {
         message = message.user_id(user);
     }
-    message = without(message, [CC, EXPIRATION, USER_ID]);
+    message = match read(delivery, DELIVERY_MODE).and_then(|mode| mode.as_i64()?.try_into().ok()) {
+        Some(0) => message.without(Property::DeliveryMode),
+        Some(mode) => message.delivery_mode(mode),
+        None => message,
+    };
+    message = without(message, [CC, EXPIRATION, USER_ID, DELIVERY_MODE]);
     let has_none = message.properties().headers().is_ok_and(|headers| headers.is_empty());
     if has_none { message.without(Property::Headers) } else { message }
 }
 
-/// A copy of a job that goes to one queue alone, does not expire, and may be sent by any user.
+/// A copy of a job that goes to one queue alone, does not expire, and may be sent by any user. It
+/// is persistent, since the job may have been safe only because it was in a quorum queue.
 pub fn copy(delivery: &Delivery, queue: &str, attempts: u32) -> Message {
-    let mut copy = bare_copy(delivery);
+    let mut copy = bare_copy(delivery).delivery_mode(PERSISTENT);
     let properties = delivery.properties();
+    let mode = properties.delivery_mode().unwrap_or(0);
     let [exchange, routing_key] = origin(delivery).map(Value::Text);
     let notes = [
         (CC, read(delivery, "CC")),
         (EXPIRATION, properties.expiration().map(text)),
         (USER_ID, properties.user_id().map(text)),
+        (DELIVERY_MODE, (mode != PERSISTENT).then(|| i64::from(mode).into())),
         (QUEUE, Some(queue.into())),
         (EXCHANGE, Some(exchange)),
         (ROUTING_KEY, Some(routing_key)),
@@ -126,7 +137,7 @@ fn without_record(message: Message) -> Message {
     without(without_history(message), record)
 }
 
-fn without_history(message: Message) -> Message {
+pub fn without_history(message: Message) -> Message {
     let waits = (0..).map(wait).take_while(|name| has(&message, name)).collect::<Vec<_>>();
     without(without(without(message, waits), [GATE]), HISTORY)
 }

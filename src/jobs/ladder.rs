@@ -11,13 +11,42 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{headers, names};
-use crate::{Client, ExchangeSpec, Message, QueueSpec, Result, Table};
+use crate::{Client, ExchangeSpec, Message, QueueSpec, Result, Table, Value};
 
 const TICK: Duration = Duration::from_millis(125);
 const RUNGS: usize = 25;
 
 /// A publish notices only that its first rung is gone, so the rest are declared again this often.
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
+
+/// Which of a rung's two queues a message waits in. From RabbitMQ 4.0, a quorum queue puts a
+/// priority above 4 at its head, where it would keep older messages from expiring.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Normal,
+    High,
+}
+
+impl Side {
+    pub fn of(message: &Message) -> Self {
+        if message.properties().priority() > Some(4) { Self::High } else { Self::Normal }
+    }
+
+    fn queue(self, level: usize) -> String {
+        match self {
+            Self::Normal => names::rung(level),
+            Self::High => names::high_rung(level),
+        }
+    }
+
+    /// The value of a rung's header that stops a message on this side.
+    fn stop(self) -> Value {
+        match self {
+            Self::Normal => true.into(),
+            Self::High => "high".into(),
+        }
+    }
+}
 
 /// A delay, in whole ticks: at least one.
 #[derive(Clone, Copy)]
@@ -35,9 +64,11 @@ impl Ticks {
 
     /// Adds the headers that take `message` down the ladder and through `gate`.
     pub fn steer(self, message: Message, gate: &Gate) -> Message {
+        let side = Side::of(&message);
         let message = headers::delayable(message).header(headers::GATE, &gate.name);
         (0..=self.top()).fold(message, |message, level| {
-            message.header(headers::wait(level), self.0 >> level & 1 == 1)
+            let waits = self.0 >> level & 1 == 1;
+            message.header(headers::wait(level), if waits { side.stop() } else { false.into() })
         })
     }
 }
@@ -51,15 +82,15 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn to_queue(queue: &str) -> Self {
+    pub fn to_queue(queue: &str, keeps_undeliverable: bool) -> Self {
         // A private queue never comes back under its name, and must leave no gate behind.
-        let is_private = names::is_private(queue);
-        let name = if is_private {
-            names::gate("lossy", "amq.default")
-        } else {
+        let keeps_undeliverable = keeps_undeliverable && !names::is_private(queue);
+        let name = if keeps_undeliverable {
             names::gate("queue", queue)
+        } else {
+            names::gate("lossy", "amq.default")
         };
-        Self { name, exchange: String::new(), keeps_undeliverable: !is_private }
+        Self { name, exchange: String::new(), keeps_undeliverable }
     }
 
     pub fn to_exchange(exchange: &str, keeps_undeliverable: bool) -> Self {
@@ -84,16 +115,17 @@ pub struct Ladder(Mutex<Declared>);
 
 #[derive(Default)]
 struct Declared {
-    rungs: [Option<Instant>; RUNGS],
+    rungs: [[Option<Instant>; RUNGS]; 2],
     gates: HashMap<String, Instant>,
 }
 
 impl Ladder {
-    /// Makes sure of the way from rung `top` to `gate`; the first time, of every rung.
+    /// Makes sure of the way from rung `top` to `gate`; the first time, of every rung on `side`.
     /// `check_destination` runs before the gate is declared.
     pub async fn prepare(
         &self,
         client: &Client,
+        side: Side,
         top: usize,
         gate: &Gate,
         check_destination: impl Future<Output = Result<()>>,
@@ -108,9 +140,9 @@ impl Ladder {
             declared.gates.retain(|_, declared| is_trusted(declared));
             declared.gates.insert(gate.name.clone(), Instant::now());
         }
-        for (level, rung) in declared.rungs.iter_mut().enumerate() {
+        for (level, rung) in declared.rungs[side as usize].iter_mut().enumerate() {
             if rung.is_none_or(|declared| level <= top && !is_trusted(&declared)) {
-                declare_rung(client, level).await?;
+                declare_rung(client, side, level).await?;
                 *rung = Some(Instant::now());
             }
         }
@@ -123,16 +155,16 @@ impl Ladder {
     }
 }
 
-async fn declare_rung(client: &Client, level: usize) -> Result<()> {
+async fn declare_rung(client: &Client, side: Side, level: usize) -> Result<()> {
     let name = names::rung(level);
     let below = level.checked_sub(1).map_or_else(|| names::DUE.into(), names::rung);
-    let waits = |waits: bool| Table::new().with(headers::wait(level), waits);
+    let waits = |waits: Value| Table::new().with(headers::wait(level), waits);
     declare_exchange(client, &name).await?;
-    let queue = at_least_once(waiting_room(&name, TICK * (1 << level), &below));
-    client.queue(queue.bind_with(&name, "", waits(true))).await?;
+    let queue = at_least_once(waiting_room(&side.queue(level), TICK * (1 << level), &below));
+    client.queue(queue.bind_with(&name, "", waits(side.stop()))).await?;
     // An alternate exchange would do, but would let messages out early if the queue were deleted.
     let below = client.exchange(ExchangeSpec::named(below).unchecked()).await?;
-    below.bind_with(&name, "", &waits(false)).await
+    below.bind_with(&name, "", &waits(false.into())).await
 }
 
 async fn declare_exchange(client: &Client, name: &str) -> Result<()> {

@@ -14,13 +14,18 @@ pub fn rung(level: usize) -> String {
     format!("leveret.v1.delay.{level:02}")
 }
 
+/// The queue of a rung in which messages of high priority wait.
+pub fn high_rung(level: usize) -> String {
+    rung(level) + ".high"
+}
+
 /// The last queue on a delayed message's way to `destination`.
 pub fn gate(kind: &str, destination: &str) -> String {
     fit(&format!("{DUE}.{kind}."), destination, "")
 }
 
 pub fn dead_letters(queue: &str) -> String {
-    beside(queue, DEAD)
+    fit("", if is_private(queue) { "leveret.v1.private" } else { queue }, DEAD)
 }
 
 /// The queue that has `dead_letters` by default.
@@ -29,16 +34,12 @@ pub fn owner_of(dead_letters: &str) -> Option<&str> {
 }
 
 pub fn suspects(queue: &str) -> String {
-    beside(queue, ".suspect")
+    fit("", queue, ".suspect")
 }
 
 /// Whether the broker named this queue. No client may declare a name that starts as these do.
 pub fn is_private(queue: &str) -> bool {
     queue.starts_with("amq.")
-}
-
-fn beside(queue: &str, suffix: &str) -> String {
-    fit("", if is_private(queue) { "leveret.v1.private" } else { queue }, suffix)
 }
 
 /// Joins the parts. If that is too long, the end of `name` gives way to a hash of all of it.

@@ -1,7 +1,7 @@
 //! Sending dead letters back.
 
 use super::{headers, names};
-use crate::{Client, Confirm, Delivery, Error, ErrorKind, QueueSpec, Result};
+use crate::{Client, Confirm, Delivery, Error, ErrorKind, Queue, QueueSpec, Result};
 
 /// How many dead letters are on their way at once.
 const BATCH: usize = 64;
@@ -13,7 +13,7 @@ impl Client {
     /// # Errors
     ///
     /// [`Refused`](ErrorKind::Refused) (404) if there is no such queue. A job that cannot be sent
-    /// back stays where it is, and holds up no other; the error counts them, and has the kind of
+    /// back stays in that queue, and holds up no other; the error counts them, and has the kind of
     /// the first, such as [`Unroutable`](ErrorKind::Unroutable) if its queue is gone.
     ///
     /// # Cancel safety
@@ -37,7 +37,7 @@ impl Client {
                     Ok(()) => revived += u64::from(job.ack().is_ok()),
                     Err(error) if error.is_timeout() => return Err(error),
                     Err(error) => {
-                        job.hold();
+                        leave(job, &queue).await;
                         left += 1;
                         first_error.get_or_insert(error);
                     }
@@ -62,5 +62,16 @@ impl Client {
             Error::new(ErrorKind::Malformed, "the message does not say which queue it is from")
         })?;
         self.default_exchange().submit(queue, copy).await
+    }
+}
+
+/// Handing a dead letter back counts toward a quorum queue's delivery limit, so one of ours that
+/// has been out before is swapped for a copy.
+async fn leave(job: Delivery, dead_letters: &Queue) {
+    let is_worn = job.redelivered() && headers::read(&job, headers::QUEUE).is_some();
+    if is_worn && dead_letters.publish(headers::without_history(job.to_message())).await.is_ok() {
+        job.ack().ok();
+    } else {
+        job.hold();
     }
 }

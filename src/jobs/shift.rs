@@ -6,12 +6,12 @@
 //! suspects. These are fetched one at a time while nothing else runs, so only there does a
 //! redelivery count as a failed attempt.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_core::Stream;
@@ -20,8 +20,8 @@ use tokio::time::timeout;
 
 use super::courier::{Claim, Courier, Retry};
 use super::crew::Crew;
-use super::{Summary, headers};
-use crate::{ConsumeOptions, Consumer, Delivery, Error, QueueSpec, Result, Status};
+use super::{Summary, headers, names};
+use crate::{ConsumeOptions, Consumer, Error, ErrorKind, Queue, QueueSpec, Result, Status};
 
 /// How long the worker waits for its own bookkeeping, which must not keep it from draining a queue
 /// during an alarm, or from shutting down during an outage.
@@ -29,15 +29,26 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 const CRASHED: &str = "the worker's process ended while it was running this job alone";
 
+/// Why a worker has stopped starting jobs.
+enum Pause {
+    ForSuspects,
+    ForGood(Result<()>),
+}
+
 pub struct Shift {
     crew: Crew,
     courier: Arc<Courier>,
     concurrency: usize,
     prefetch: u16,
+    /// A private queue ends with its process, so no crash brings a job back.
+    is_private: bool,
     consumer: Option<Consumer>,
-    /// The replacement of a redelivered job, as a task so that a shutdown does not cut it in half.
-    /// It gives the job back if no copy could be made.
+    /// Jobs are taken even when there is no room, so that a redelivered one is replaced at once.
+    waiting: VecDeque<Claim>,
+    /// The replacements of redelivered jobs, as tasks so that a shutdown does not cut them in half.
+    /// Each gives its job back if no copy could be made.
     replacing: JoinSet<Option<Claim>>,
+    interruptions: u64,
     /// Redeliveries that this worker's own lost connection explains.
     pardons: u16,
     may_have_suspects: bool,
@@ -46,15 +57,19 @@ pub struct Shift {
 
 impl Shift {
     pub fn new(crew: Crew, concurrency: usize, prefetch: u16) -> Self {
+        let is_private = names::is_private(&crew.courier.queue.name());
         Self {
             courier: crew.courier.clone(),
             crew,
             concurrency,
             prefetch,
+            is_private,
             consumer: None,
+            waiting: VecDeque::new(),
             replacing: JoinSet::new(),
+            interruptions: 0,
             pardons: 0,
-            may_have_suspects: false,
+            may_have_suspects: !is_private,
             is_trying_suspect: false,
         }
     }
@@ -62,25 +77,25 @@ impl Shift {
     /// Runs jobs until the consumer ends. If dropped, [`end`](Self::end) can take over.
     pub async fn work(&mut self) -> Result<()> {
         // Before anything is prefetched, which a crash would make suspect too.
-        self.try_suspects().await;
+        if self.may_have_suspects {
+            self.try_suspects().await;
+        }
         let options = ConsumeOptions::new().prefetch(self.prefetch);
         self.consumer = Some(self.courier.queue.consume_with(options).await?);
-        while let Some(delivery) = self.next().await? {
-            let claim = Claim::new(delivery);
-            if claim.redelivered() {
-                self.take_redelivered(claim).await;
-            } else {
-                self.crew.start(claim);
+        loop {
+            match poll_fn(|cx| self.poll_jobs(cx)).await {
+                Pause::ForSuspects => self.try_suspects().await,
+                Pause::ForGood(result) => return result,
             }
         }
-        Ok(())
     }
 
     /// Hands back what has not started, and gives the rest until `deadline`.
     pub async fn end(mut self, deadline: Duration) -> Summary {
         self.consumer = None;
+        self.waiting.clear();
         let finish = async {
-            self.crew.during(self.replacing.join_next()).await;
+            while self.crew.during(self.replacing.join_next()).await.is_some() {}
             self.crew.finish().await;
         };
         timeout(deadline, finish).await.ok();
@@ -93,70 +108,67 @@ impl Shift {
                 }
             }
             self.crew.finish().await;
+            if self.may_have_suspects {
+                self.release_suspects().await.ok();
+            }
             self.courier.flush().await;
         };
         timeout(PATIENCE, tidy).await.ok();
         self.crew.summary
     }
 
-    /// The next delivery, once there is room for it. Suspects go first when it has to wait.
-    async fn next(&mut self) -> Result<Option<Delivery>> {
-        loop {
-            let next = poll_fn(|cx| {
-                self.crew.reap(cx);
-                let has_room = self.crew.running() < self.concurrency;
-                let Some(consumer) = self.consumer.as_mut().filter(|_| has_room) else {
-                    return Poll::Pending;
-                };
-                match Pin::new(consumer).poll_next(cx) {
-                    Poll::Pending if self.may_have_suspects => Poll::Ready(None),
-                    polled => polled.map(Some),
-                }
-            });
-            match next.await {
-                Some(Some(Ok(delivery))) if self.may_have_suspects && !delivery.redelivered() => {
-                    let waiting = Claim::new(delivery);
-                    self.try_suspects().await;
-                    self.crew.start(waiting);
-                }
-                Some(delivery) => return delivery.transpose(),
-                None => self.try_suspects().await,
+    /// Starts jobs as room comes. None starts during a replacement: if the copy crashed the process
+    /// before the original's ack was out, there would be two of it.
+    fn poll_jobs(&mut self, cx: &mut Context<'_>) -> Poll<Pause> {
+        self.notice_interruption();
+        while let Some(Poll::Ready(next)) =
+            self.consumer.as_mut().map(|consumer| Pin::new(consumer).poll_next(cx))
+        {
+            match next {
+                Some(Ok(delivery)) => self.take(Claim::new(delivery)),
+                ending => return Poll::Ready(Pause::ForGood(ending.transpose().map(drop))),
             }
+        }
+        while let Poll::Ready(Some(replaced)) = self.replacing.poll_join_next(cx) {
+            self.waiting.extend(replaced.ok().flatten());
+        }
+        loop {
+            self.crew.reap(cx);
+            let room = self.concurrency.saturating_sub(self.crew.running());
+            if room == 0 || !self.replacing.is_empty() {
+                return Poll::Pending;
+            } else if self.may_have_suspects {
+                return Poll::Ready(Pause::ForSuspects);
+            } else if self.waiting.is_empty() {
+                return Poll::Pending;
+            }
+            let starting = self.waiting.drain(..room.min(self.waiting.len()));
+            starting.for_each(|claim| self.crew.start(claim));
         }
     }
 
-    async fn take_redelivered(&mut self, claim: Claim) {
-        let interruptions = self.consumer.as_ref().map_or(0, Consumer::interruptions);
-        if self.courier.interruptions.swap(interruptions, Ordering::Relaxed) != interruptions {
+    /// Lets go of the jobs that the broker has taken back. Those of a private queue would not
+    /// come again.
+    fn notice_interruption(&mut self) {
+        let now = self.consumer.as_ref().map_or(0, Consumer::interruptions);
+        if mem::replace(&mut self.interruptions, now) != now && !self.is_private {
             self.pardons = self.prefetch;
+            self.waiting.clear();
+            self.replacing = JoinSet::new();
+            self.crew.lose_claims();
+        }
+    }
+
+    fn take(&mut self, claim: Claim) {
+        if !claim.redelivered() || self.is_private {
+            return self.waiting.push_back(claim);
         }
         let is_pardoned = self.pardons > 0;
         self.pardons = self.pardons.saturating_sub(1);
         // Whoever held this job may have left suspects behind.
         self.may_have_suspects = true;
         let is_suspect = !is_pardoned && headers::read(&claim, headers::INTERRUPTED).is_some();
-        if let Some(claim) = self.replace(claim, is_suspect).await {
-            self.crew.start(claim);
-        }
-    }
-
-    /// Swaps a job for a marked copy. No handler starts meanwhile: if the copy crashed the process
-    /// before the original's ack was out, there would be two of it.
-    async fn replace(&mut self, claim: Claim, is_suspect: bool) -> Option<Claim> {
-        if self.courier.queue.client().status() == Status::Blocked {
-            return Some(claim);
-        }
-        let courier = self.courier.clone();
-        self.replacing.spawn(async move {
-            let copy = async {
-                if is_suspect { courier.isolate(&claim).await } else { courier.mark(&claim).await }
-            };
-            let Ok(Ok(())) = timeout(PATIENCE, copy).await else { return Some(claim) };
-            claim.ack();
-            courier.flush().await;
-            None
-        });
-        self.crew.during(self.replacing.join_next()).await?.ok()?
+        self.replacing.spawn(replace(self.courier.clone(), claim, is_suspect));
     }
 
     /// Runs each suspect alone. Usually there is not even a queue of them.
@@ -170,8 +182,7 @@ impl Shift {
     }
 
     async fn try_each_suspect(&mut self) -> Result<()> {
-        let existing = QueueSpec::named(&self.courier.suspects).existing();
-        let suspects = self.crew.during(self.courier.queue.client().queue(existing)).await?;
+        let suspects = self.crew.during(suspects(&self.courier)).await?;
         if self.crew.during(suspects.depth()).await? == 0 {
             return Ok(());
         }
@@ -183,7 +194,10 @@ impl Shift {
             let is_pardoned = mem::replace(&mut reconnects, now) != now;
             let to_run = match (claim.redelivered(), is_pardoned) {
                 (false, _) => Some(claim),
-                (true, true) => self.replace(claim, true).await,
+                (true, true) => {
+                    self.replacing.spawn(replace(self.courier.clone(), claim, true));
+                    self.crew.during(self.replacing.join_next()).await.and_then(|it| it.ok()?)
+                }
                 (true, false) => {
                     self.crew.fail(claim, CRASHED.into(), Retry::Alone);
                     None
@@ -200,4 +214,40 @@ impl Shift {
         }
         Ok(())
     }
+
+    /// Puts the suspects back in their queue, since the workers that remain do not look for them.
+    async fn release_suspects(&self) -> Result<()> {
+        let suspects = suspects(&self.courier).await?;
+        while let Some(suspect) = suspects.get().await? {
+            let claim = Claim::new(suspect);
+            self.courier.mark(&claim).await?;
+            claim.ack();
+        }
+        Ok(())
+    }
+}
+
+async fn suspects(courier: &Courier) -> Result<Queue> {
+    courier.queue.client().queue(QueueSpec::named(&courier.suspects).existing()).await
+}
+
+/// Swaps a job for a marked copy, or gives it back if none can be made.
+async fn replace(courier: Arc<Courier>, claim: Claim, is_suspect: bool) -> Option<Claim> {
+    if courier.queue.client().status() == Status::Blocked {
+        return Some(claim);
+    }
+    let copy = async {
+        if !is_suspect {
+            match courier.mark(&claim).await {
+                // The queue is full, or the mark does not fit.
+                Err(error) if matches!(error.kind(), ErrorKind::Nacked | ErrorKind::Invalid) => {}
+                marked => return marked,
+            }
+        }
+        courier.isolate(&claim).await
+    };
+    let Ok(Ok(())) = timeout(PATIENCE, copy).await else { return Some(claim) };
+    claim.ack();
+    courier.flush().await;
+    None
 }

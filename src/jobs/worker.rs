@@ -13,6 +13,8 @@ use super::{Failure, Job, Policy, Summary};
 use crate::{Backoff, Error, Queue, Result};
 
 const CONCURRENCY: usize = 5;
+/// Within the broker's consumer timeout of 30 minutes, after which a job could never be acked.
+const TIMEOUT: Duration = Duration::from_secs(25 * 60);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs a handler on each of a queue's messages, from [`Queue::worker`].
@@ -66,8 +68,8 @@ impl Worker {
         self
     }
 
-    /// Drops a handler that runs for longer, as a failed attempt. By default there is no limit but
-    /// the broker's consumer timeout, 30 minutes, after which it delivers the job again.
+    /// Drops a handler that runs for longer, as a failed attempt: 25 minutes by default. For longer
+    /// jobs, raise the broker's consumer timeout too, which takes a job back after 30 minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.policy.timeout = Some(timeout);
         self
@@ -129,7 +131,8 @@ impl Worker {
         }
         let twice = concurrency.saturating_mul(2).try_into().unwrap_or(u16::MAX);
         let prefetch = policy.prefetch.unwrap_or(twice);
-        let crew = Crew::new(handler, policy.timeout, Courier::new(queue, &policy).await?);
+        let limit = policy.timeout.unwrap_or(TIMEOUT);
+        let crew = Crew::new(handler, limit, Courier::new(queue, &policy).await?);
         let mut shift = Shift::new(crew, concurrency, prefetch);
         let ending = {
             let mut work = pin!(shift.work());

@@ -1,7 +1,7 @@
 //! The copy that replaces a failed job: what it keeps, where it goes, and when it cannot be made.
 
 use leveret::jobs::DONE;
-use leveret::{ExchangeSpec, Message, Property, Table};
+use leveret::{ErrorKind, ExchangeSpec, Message, Property, Table};
 
 use super::*;
 use crate::support::method;
@@ -195,4 +195,70 @@ async fn a_failing_job_is_dead_lettered_by_its_attempts_and_not_by_a_delivery_li
     assert_eq!(header(&dead, "leveret-v1-attempts").as_i64(), Some(25));
     assert_eq!(worker.stop().await, (0, 25, 1));
     assert_eq!(vhost.ready("dropped").await, 0);
+}
+
+/// A quorum queue stores even a transient job, and a classic dead-letter queue would not.
+#[tokio::test]
+async fn the_copy_of_a_transient_job_is_persistent_and_its_handler_cannot_tell() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue(QueueSpec::quorum("jobs")).await.unwrap();
+    let plain = Message::text("job").without(Property::DeliveryMode);
+    for message in [plain.clone(), plain.transient()] {
+        queue.publish(message).await.unwrap();
+        let worker = Running::failing(queue.worker().max_attempts(3).backoff(NO_BACKOFF));
+        let dead = next_in(&vhost, &client, "jobs.dead").await;
+        assert!(dead.properties().is_persistent());
+        dead.ack().unwrap();
+        let modes = Vec::from_iter(worker.jobs().iter().map(|it| it.properties().delivery_mode()));
+        assert!(modes[0] != Some(2) && modes == [modes[0]; 3], "{modes:?}");
+        worker.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_fails_after_its_connection_is_lost_gets_no_second_life() {
+    let (vhost, client) = connect().await;
+    for queue in both_types(&client).await {
+        queue.publish("job").await.unwrap();
+        let release = Arc::new(tokio::sync::Notify::new());
+        let released = release.clone();
+        let worker = Running::start(queue.worker().concurrency(1).max_attempts(1), move |job| {
+            let released = released.clone();
+            async move {
+                if !job.redelivered() {
+                    released.notified().await;
+                    Err("no luck")?;
+                }
+                DONE
+            }
+        });
+        worker.has_started(1).await;
+        let reconnects = client.counters().reconnects;
+        vhost.force_close().await;
+        eventually("a reconnect", async || client.counters().reconnects > reconnects).await;
+        eventually_eq("a consumer", 1, async || vhost.consumers(&queue.name()).await).await;
+        release.notify_one();
+
+        worker.has_started(2).await;
+        assert_eq!(worker.stop().await, (1, 1, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_cannot_be_revived_outlasts_a_delivery_limit() {
+    let (vhost, client) = connect().await;
+    client.queue(QueueSpec::quorum("jobs.dead").argument("x-delivery-limit", 2)).await.unwrap();
+    let queue = client.queue("jobs").await.unwrap();
+    queue.publish("job").await.unwrap();
+    let worker = Running::failing(queue.worker().max_attempts(1));
+    worker.has_started(1).await;
+    worker.stop().await;
+    queue.delete().await.unwrap();
+
+    for _ in 0..4 {
+        assert_eq!(client.revive("jobs.dead").await.unwrap_err().kind(), ErrorKind::Unroutable);
+        expect_counts(&vhost, "jobs.dead", 1, 0).await;
+    }
+    let dead = next_in(&vhost, &client, "jobs.dead").await;
+    assert_eq!(header(&dead, "leveret-v1-error"), "no luck".into());
 }

@@ -47,8 +47,8 @@ async fn no_message_is_early_or_waits_behind_a_longer_delay_and_the_objects_do_n
         };
         let (due, arrivals) = tokio::join!(publish, receive);
         assert!(arrivals.iter().all(|(index, at)| *at >= due[*index]), "one was early");
-        let latest = arrivals.iter().map(|(index, at)| *at - due[*index]).max().unwrap();
-        println!("at most {latest:.0?} late");
+        let late = || arrivals.iter().map(|(index, at)| *at - due[*index]);
+        println!("{:.0?} to {:.0?} late", late().min().unwrap(), late().max().unwrap());
         assert_eq!(objects().await, before);
     }
 }
@@ -173,5 +173,36 @@ async fn a_delay_needs_no_client_and_survives_a_broker_kill() {
 
     for queue in ["classic", "quorum"] {
         eventually("the message", async || vhost.ready(queue).await >= 1).await;
+    }
+}
+
+/// From RabbitMQ 4.0, a quorum queue lets a priority above 4 go first, even to expire.
+#[tokio::test]
+async fn a_message_does_not_wait_for_a_later_one_of_higher_priority() {
+    let (_vhost, client) = connect().await;
+    let queue = client.queue("jobs").await.unwrap();
+    queue.publish_after(MAX_DELAY, "much later").await.unwrap();
+    let mut consumer = queue.consume().await.unwrap();
+    for priority in [4, 5] {
+        let message = Message::text("hello").priority(priority);
+        queue.publish_after(Duration::from_secs(2), message).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(700)).await;
+    }
+    for priority in [4, 5] {
+        assert_eq!(next(&mut consumer).await.properties().priority(), Some(priority));
+    }
+}
+
+#[tokio::test]
+async fn a_delay_that_may_be_unroutable_needs_no_queue_and_holds_up_nothing() {
+    let (vhost, client) = connect().await;
+    let events = client.exchange(ExchangeSpec::direct("events")).await.unwrap();
+    for exchange in [events, client.default_exchange()] {
+        client.queue(QueueSpec::named("heard").bind("events", "heard")).await.unwrap();
+        let exchange = exchange.allow_unroutable();
+        for key in ["unheard"; 40].into_iter().chain(["heard"]) {
+            exchange.publish_after(SHORT, key, "event").await.unwrap();
+        }
+        next_in(&vhost, &client, "heard").await.ack().unwrap();
     }
 }

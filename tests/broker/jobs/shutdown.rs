@@ -121,3 +121,57 @@ async fn a_failure_goes_back_by_reject_and_unfinished_work_by_nack() {
         [(1, method::BASIC_REJECT), (2, method::BASIC_NACK), (3, method::BASIC_NACK)]
     );
 }
+
+/// Runs a worker until it has started a job, and aborts that.
+async fn interrupt(queue: &Queue) {
+    let worker = queue.worker().prefetch(1).shutdown_timeout(Duration::ZERO);
+    let worker = Running::start(worker, |_| pending());
+    worker.has_started(1).await;
+    assert_eq!(worker.summary().await.aborted, 1);
+}
+
+#[tokio::test]
+async fn a_shutdown_leaves_no_suspect_where_other_workers_would_miss_it() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("jobs").await.unwrap();
+    fill(&client.queue("jobs.suspect").await.unwrap(), 3).await;
+    interrupt(&queue).await;
+
+    expect_counts(&vhost, "jobs", 3, 0).await;
+    expect_counts(&vhost, "jobs.suspect", 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_private_queues_jobs_are_never_put_where_another_queues_worker_looks() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue(QueueSpec::private()).await.unwrap();
+    queue.publish("job").await.unwrap();
+    for _ in 0..3 {
+        interrupt(&queue).await;
+        expect_counts(&vhost, &queue.name(), 1, 0).await;
+    }
+    assert_eq!(vhost.queues().await, [queue.name()]);
+}
+
+#[tokio::test]
+async fn an_interrupted_job_that_its_queue_takes_no_copy_of_outlasts_a_delivery_limit() {
+    let (vhost, client) = connect().await;
+    let limited = |name| QueueSpec::quorum(name).argument("x-delivery-limit", 1);
+    let full = client.queue(limited("full").max_length(1)).await.unwrap();
+    while full.publish("job").await.is_ok() {}
+    let mut held = vec![full.get().await.unwrap().unwrap(), full.get().await.unwrap().unwrap()];
+    while full.publish("job").await.is_ok() {}
+    held.drain(..).for_each(|job| job.hand_back().unwrap());
+    let roomy = client.queue(limited("roomy")).await.unwrap();
+    let filler = "x".repeat(client.broker().frame_max as usize - 60);
+    roomy.publish(leveret::Message::bytes("job").header("filler", filler)).await.unwrap();
+    roomy.get().await.unwrap().unwrap().hand_back().unwrap();
+
+    for queue in [full, roomy] {
+        let worker = Running::start(queue.worker().prefetch(1), |_| pending());
+        worker.has_started(1).await;
+        let suspects = format!("{}.suspect", queue.name());
+        assert!(vhost.has_queue(&suspects).await, "{suspects}");
+        expect_counts(&vhost, &suspects, 0, 1).await;
+    }
+}

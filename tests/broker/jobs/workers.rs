@@ -215,3 +215,36 @@ async fn a_handler_can_be_tested_without_a_broker() {
     assert_eq!(handle(Job::new("2").unwrap()).await, Err("too soon".into()));
     assert_eq!(handle(Job::new("2").unwrap().with_attempt(2)).await, Ok(()));
 }
+
+#[tokio::test]
+async fn jobs_that_wait_for_a_busy_worker_outlast_a_delivery_limit() {
+    let (vhost, client) = connect().await;
+    let spec = QueueSpec::quorum("jobs").argument("x-delivery-limit", 2);
+    let queue = client.queue(spec).await.unwrap();
+    fill(&queue, 2).await;
+    let worker = Running::start(queue.worker().concurrency(1), |_| pending());
+    worker.has_started(1).await;
+
+    for round in 1..=4 {
+        vhost.force_close().await;
+        eventually("two copies", async || client.counters().published >= 2 + 2 * round).await;
+        expect_counts(&vhost, "jobs", 0, 2).await;
+    }
+    assert_eq!(worker.attempts(), [1]);
+}
+
+#[tokio::test]
+async fn a_handler_that_hangs_fails_before_the_brokers_consumer_timeout() {
+    let vhost = Vhost::new().await;
+    let client = leveret::connect(format!("{}?heartbeat=0", vhost.url())).await.unwrap();
+    let queue = client.queue("jobs").await.unwrap();
+    queue.publish("job").await.unwrap();
+    let worker = Running::start(queue.worker().max_attempts(1), |_| pending());
+    worker.has_started(1).await;
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(29 * 60)).await;
+    tokio::time::resume();
+
+    let dead = next_in(&vhost, &client, "jobs.dead").await;
+    assert_eq!(header(&dead, "leveret-v1-error"), "the handler timed out after 1500s".into());
+}
