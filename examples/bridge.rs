@@ -7,7 +7,7 @@ use std::error::Error;
 use std::pin::pin;
 
 use leveret::endpoint::Publisher;
-use leveret::{ConsumeOptions, Consumer, Delivery, Endpoint};
+use leveret::{Consumer, Delivery, Endpoint};
 use serde::Deserialize;
 
 const BATCH: usize = 100;
@@ -28,7 +28,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let destination = to.publisher().await?;
     let client = from.builder().connect().await?;
-    let options = ConsumeOptions::new().prefetch(from.prefetch_count);
+    let options = from.consume_options();
     let options = if drain { options.until_empty() } else { options };
     let source = from.queue_on(&client).await?.consume_with(options).await?;
 
@@ -56,13 +56,9 @@ async fn bridge(mut source: Consumer, destination: &Publisher) -> leveret::Resul
 }
 
 async fn forward(batch: Vec<Delivery>, destination: &Publisher) -> leveret::Result<()> {
-    let mut confirms = Vec::new();
-    for delivery in &batch {
-        confirms.push(destination.submit(delivery.to_message()).await);
-    }
+    let results = destination.publish_batch(batch.iter().map(Delivery::to_message)).await;
     let mut outcome = Ok(());
-    for (delivery, confirm) in batch.into_iter().zip(confirms) {
-        let result = async { confirm?.await }.await;
+    for (delivery, result) in batch.into_iter().zip(results) {
         match result {
             // An ack fails only after a lost connection, and the message then comes again.
             Ok(()) => _ = delivery.ack(),

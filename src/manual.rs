@@ -7,12 +7,13 @@ macro_rules! pages {
     )*};
 }
 
-// `jobs.md` is the rustdoc of its module, and is tested there.
+// `jobs.md` and `endpoints.md` are the rustdoc of their modules, and are tested there.
 pages! {
     readme: "../README.md",
     architecture: "../docs/architecture.md",
     guarantees: "../docs/guarantees.md",
     performance: "../docs/performance.md",
     configuration: "../docs/configuration.md",
+    cli: "../docs/cli.md",
     migrating: "../docs/migrating.md",
 }
