@@ -154,6 +154,11 @@ impl Error {
             || self.says(ReplyCode::ACCESS_REFUSED, "in exclusive use")
     }
 
+    /// The broker gives these codes only as it closes a connection.
+    pub(crate) fn cost_the_connection(&self) -> bool {
+        self.code().is_some_and(|code| code.0 >= 500)
+    }
+
     /// Part of the broker is down.
     fn is_outage(&self) -> bool {
         match self.code() {

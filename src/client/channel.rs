@@ -17,7 +17,8 @@ use crate::wire::method::{BasicQos, BasicRecover, ConfirmSelect, TxCommit, TxRol
 use crate::wire::{Encode, Message, Name, ShortStr, Table};
 
 /// One AMQP channel, made by [`Client::channel`](crate::Client::channel). It does as it is told,
-/// in the order of the calls, and nothing on it is restored or sent again.
+/// in the order of the calls, and nothing on it is restored or sent again. Only settlements go
+/// ahead of calls that are not yet written.
 ///
 /// The broker refuses a method by closing the channel. That call fails with
 /// [`Refused`](crate::ErrorKind::Refused), unconfirmed publishes with

@@ -84,7 +84,7 @@ pub struct Outlet<'a> {
 impl Outlet<'_> {
     /// Puts the message in line, and returns whether it has room.
     #[inline]
-    fn enqueue(self, key: &[u8], message: Message, if_dropped: Abandon) -> Result<(Confirm, bool)> {
+    fn enqueue(self, key: &[u8], message: Message) -> Result<(Confirm, bool)> {
         let Self { lane, exchange, mandatory, confirmed } = self;
         let route = ShortStr::new("exchange name", exchange).and_then(|exchange| {
             let routing_key = ShortStr::new("routing key", key)?;
@@ -96,28 +96,24 @@ impl Outlet<'_> {
             }
             Err(error) => return Err(error.attach(message)),
         };
-        Ok((Confirm { lane: lane.clone(), id: Some(submitted.id), if_dropped }, submitted.admitted))
+        let (id, if_dropped) = (Some(submitted.id), Abandon::Withdraw);
+        Ok((Confirm { lane: lane.clone(), id, if_dropped }, submitted.admitted))
     }
 
     #[inline]
     pub async fn publish(self, key: &[u8], message: Message) -> Result<()> {
         poll_fn(poll_turn).await;
-        self.enqueue(key, message, Abandon::Withdraw)?.0.await
+        self.enqueue(key, message)?.0.await
     }
 
     #[inline]
-    pub fn submit(self, key: &[u8], message: Message) -> impl Future<Output = Result<Confirm>> {
-        self.submit_as(key, message, Abandon::Detach)
-    }
-
-    #[inline]
-    async fn submit_as(self, key: &[u8], message: Message, if_dropped: Abandon) -> Result<Confirm> {
+    pub async fn submit(self, key: &[u8], message: Message) -> Result<Confirm> {
         poll_fn(poll_turn).await;
-        let (mut confirm, has_room) = self.enqueue(key, message, Abandon::Withdraw)?;
+        let (mut confirm, has_room) = self.enqueue(key, message)?;
         if !has_room {
             confirm.admitted().await?;
         }
-        confirm.if_dropped = if_dropped;
+        confirm.if_dropped = Abandon::Detach;
         Ok(confirm)
     }
 
@@ -130,7 +126,7 @@ impl Outlet<'_> {
         for (key, message) in messages {
             let submitted = match &batch.outage {
                 Some(outage) => Err(Error::not_sent(outage.clone()).attach(message)),
-                None => self.submit_as(key.as_ref(), message, Abandon::Withdraw).await,
+                None => batch.submit(self, key.as_ref(), message).await,
             };
             batch.pending.push_back(submitted);
             if batch.pending.len().is_multiple_of(Batch::HARVEST_EVERY) {
@@ -164,13 +160,32 @@ fn poll_turn(cx: &mut Context<'_>) -> Poll<()> {
 struct Batch {
     results: Vec<Result<()>>,
     pending: VecDeque<Result<Confirm>>,
-    /// Set once a message has waited out its deadline in an outage or alarm. The rest of the batch
-    /// then fails at once, or each windowful of it would wait out a deadline of its own.
+    /// Set once a message has waited out its deadline for room, or in an outage or alarm. The rest
+    /// of the batch then fails at once, or each windowful would wait out a deadline of its own.
     outage: Option<Error>,
 }
 
 impl Batch {
     const HARVEST_EVERY: usize = 64;
+
+    #[inline]
+    async fn submit(
+        &mut self,
+        outlet: Outlet<'_>,
+        key: &[u8],
+        message: Message,
+    ) -> Result<Confirm> {
+        poll_fn(poll_turn).await;
+        let (mut confirm, has_room) = outlet.enqueue(key, message)?;
+        if !has_room {
+            confirm.admitted().await.inspect_err(|error| {
+                self.outage = error.cause().filter(|cause| cause.is_timeout()).cloned();
+            })?;
+            // The room may be that of messages which have timed out.
+            self.harvest(outlet.lane);
+        }
+        Ok(confirm)
+    }
 
     /// Takes the oldest results, as far as they are there.
     fn harvest(&mut self, lane: &Lane) {

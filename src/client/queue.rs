@@ -111,7 +111,8 @@ impl Queue {
 
     /// Publishes messages in order, pipelined, and returns for each what
     /// [`publish`](Self::publish) would have. A failure stops no other message, except that once
-    /// one has timed out in an outage or alarm, those not yet submitted fail at once as not sent.
+    /// one has timed out waiting for room, or in an outage or alarm, those not yet submitted fail
+    /// at once as not sent.
     ///
     /// # Cancel safety
     ///

@@ -38,6 +38,10 @@ impl Config {
 
     /// Fails on settings that cannot work together.
     pub(crate) fn check(&self) -> Result<()> {
+        // Errors quote the host, and a URL may hold a password.
+        if self.addresses.iter().any(|address| address.host.contains(['/', '@'])) {
+            return Err(Error::invalid("the host holds / or @; a whole URL goes to Builder::url"));
+        }
         // Carrying on would send in the clear what the user believes to be encrypted.
         if self.tls.is_set() && self.addresses.iter().any(|address| !address.tls) {
             return Err(Error::invalid("TLS settings were given for an amqp:// URL; use amqps://"));

@@ -29,6 +29,12 @@ impl Content {
         }
     }
 
+    /// The memory that the body and the properties take.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.body.len() + self.properties.encoded().len()
+    }
+
     /// A header in which the broker counts something.
     pub fn count_header(&self, name: &str) -> Option<u64> {
         self.properties.header(name).ok()??.as_i64()?.try_into().ok()

@@ -10,7 +10,8 @@ pub enum Status {
     Connected,
     /// The broker has a memory or disk alarm. Publishes wait; consumers carry on.
     Blocked,
-    /// A connection was lost, and it or some of what was on it is not back yet. Calls wait.
+    /// A connection was lost, and it or some of what was on it is not back yet. Calls wait for
+    /// the connection.
     Recovering,
     /// The client was closed, or has given up. This is final.
     Closed,

@@ -7,8 +7,8 @@ use super::loss::quote;
 use crate::config::{Credentials, Mechanism, Options};
 use crate::error::{Error, ErrorKind, ReplyCode, Result};
 use crate::wire::method::{
-    ConnectionClose, ConnectionCloseOk, ConnectionOpen, ConnectionStart, ConnectionStartOk,
-    ConnectionTune, ConnectionTuneOk,
+    ConnectionClose, ConnectionOpen, ConnectionStart, ConnectionStartOk, ConnectionTune,
+    ConnectionTuneOk,
 };
 use crate::wire::{
     Encode, EncodedTable, FrameLimit, LongStr, Method, Outbox, PROTOCOL_HEADER, ShortStr, Table,
@@ -98,10 +98,6 @@ impl Handshake {
             (Awaiting::OpenOk, Method::ConnectionOpenOk(_)) => {
                 return Ok(Some(std::mem::take(&mut self.info)));
             }
-            (_, Method::ConnectionClose(close)) => {
-                cx.urgent.method(0, &ConnectionCloseOk {});
-                return Err(self.refusal(close));
-            }
             _ => return Err(Error::protocol(format_args!("{:?} in the handshake", method.id()))),
         }
         Ok(None)
@@ -171,7 +167,7 @@ impl Handshake {
         Ok(())
     }
 
-    fn refusal(&self, close: ConnectionClose<'_>) -> Error {
+    pub fn refusal(&self, close: ConnectionClose<'_>) -> Error {
         let BrokerInfo { address, vhost, .. } = &self.info;
         // A limit on the number of connections is also 530, and passes.
         let is_over_limit = close.reply_text.to_string().contains("limit (");

@@ -10,6 +10,7 @@ use super::calls::{Asker, Request};
 use super::context::Context;
 use super::lane::{Channel, Lane, Purpose};
 use super::loss::{Loss, Scope};
+use super::numbers::Numbers;
 use super::publishes::BATCH_BYTES;
 use super::slab::Slab;
 use super::topology::Entity;
@@ -35,13 +36,11 @@ pub enum Gate {
 
 pub struct Lanes {
     lanes: Slab<Lane>,
-    /// The holder of each channel number, less one.
-    numbers: Slab<LaneId>,
-    channel_max: u16,
+    numbers: Numbers<LaneId>,
     /// Lanes that may have something to do.
     listed: VecDeque<LaneId>,
     /// Lanes that wait for the gate to open, or for a channel number.
-    parked: Vec<LaneId>,
+    parked: VecDeque<LaneId>,
     gate: Gate,
 }
 
@@ -50,8 +49,8 @@ impl Lanes {
         let mut lanes = Slab::default();
         lanes.insert(Lane::new(Purpose::Building, None));
         lanes.insert(Lane::new(Purpose::Requests, None));
-        let (listed, parked) = (VecDeque::new(), Vec::new());
-        Self { lanes, numbers: Slab::default(), channel_max: 0, listed, parked, gate: Gate::Shut }
+        let (listed, parked) = (VecDeque::new(), VecDeque::new());
+        Self { lanes, numbers: Numbers::up_to(0), listed, parked, gate: Gate::Shut }
     }
 
     pub fn add(&mut self, purpose: Purpose, opener: Option<CallerId>) -> LaneId {
@@ -112,11 +111,10 @@ impl Lanes {
 
     /// `channel_max` is the negotiated one, where 0 means no limit.
     pub fn connected(&mut self, channel_max: u16) {
-        self.channel_max = if channel_max == 0 { u16::MAX } else { channel_max };
+        self.numbers = Numbers::up_to(if channel_max == 0 { u16::MAX } else { channel_max });
     }
 
     pub fn disconnected(&mut self, loss: &Loss, cx: &mut Context) {
-        self.numbers = Slab::default();
         self.each(|_, lane| {
             lane.channel = Channel::None;
             lane.interrupt(loss, cx);
@@ -132,18 +130,14 @@ impl Lanes {
 
     #[inline]
     pub fn receive(&mut self, frame: Frame<Bytes>, cx: &mut Context) -> Result<()> {
-        let index = usize::from(frame.channel) - 1;
-        let Some(&mut id) = self.numbers.get_mut(index) else {
-            return Err(Error::protocol(format_args!(
-                "a frame on the closed channel {}",
-                index + 1
-            )));
-        };
+        let number = frame.channel;
+        let never_opened =
+            || Error::protocol(format_args!("a frame on the unused channel {number}"));
+        let Some(id) = self.numbers.holder(number).ok_or_else(never_opened)? else { return Ok(()) };
         let lane = self.touch(id);
         lane.receive(frame, cx)?;
         if lane.channel == Channel::None {
-            self.numbers.remove(index);
-            self.unpark();
+            self.numbers.free(number);
         }
         Ok(())
     }
@@ -154,6 +148,9 @@ impl Lanes {
     pub fn stage(&mut self, gate: Gate, mut out: Option<&mut Outbox>, cx: &mut Context) -> bool {
         if std::mem::replace(&mut self.gate, gate) != gate {
             self.unpark();
+        }
+        if gate == Gate::Open && out.is_some() && !self.parked.is_empty() {
+            self.pass_on_numbers(cx);
         }
         for _ in 0..self.listed.len() {
             let Some(id) = self.listed.pop_front() else { break };
@@ -189,31 +186,53 @@ impl Lanes {
             Gate::BuildingOnly => id == LaneId::BUILDING,
             Gate::Open => true,
         };
-        let number = u16::try_from(self.numbers.vacancy() + 1).ok();
-        if let (true, Some(number)) =
-            (may_open, number.filter(|number| *number <= self.channel_max))
-        {
-            self.numbers.insert(id);
+        if may_open && let Some(number) = self.numbers.take(id) {
             self.lanes[id.0].open(number);
             return true;
         }
-        if !may_open || !self.all(|lane| !lane.will_free_its_number()) {
+        if !may_open || self.expects_a_number() {
             if !std::mem::replace(&mut self.lanes[id.0].is_parked, true) {
-                self.parked.push(id);
+                self.parked.push_back(id);
             }
             return false;
         }
-        let text = format!("all {} channels of the connection are in use", self.channel_max);
+        let text = format!("all {} channels of the connection are in use", self.numbers.max);
         let error = Error::new(ErrorKind::Limit, text);
         self.lanes[id.0].fail_work(&Loss::blameless(Scope::Channel, error.clone()), &error, cx);
         false
     }
 
-    fn unpark(&mut self) {
-        for id in std::mem::take(&mut self.parked) {
-            if self.lanes.get_mut(id.0).is_some() {
-                self.touch(id).is_parked = false;
+    fn expects_a_number(&self) -> bool {
+        self.numbers.holders().any(|id| self.lanes[id.0].will_free_its_number())
+    }
+
+    /// Gives the free numbers to those who have waited longest. If these were the last to come,
+    /// the others get a turn to learn it.
+    fn pass_on_numbers(&mut self, cx: &mut Context) {
+        if !self.numbers.any_is_free() {
+            return;
+        }
+        while self.numbers.any_is_free()
+            && let Some(id) = self.parked.pop_front()
+        {
+            if self.wake(id).is_some_and(|lane| lane.channel == Channel::None && lane.has_work()) {
+                self.open(id, cx);
             }
         }
+        if !self.expects_a_number() {
+            self.unpark();
+        }
+    }
+
+    fn unpark(&mut self) {
+        while let Some(id) = self.parked.pop_front() {
+            self.wake(id);
+        }
+    }
+
+    /// Lists a lane that was parked, unless it has gone since.
+    fn wake(&mut self, id: LaneId) -> Option<&mut Lane> {
+        self.lanes.get_mut(id.0)?.is_parked = false;
+        Some(self.touch(id))
     }
 }

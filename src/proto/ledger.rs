@@ -42,14 +42,17 @@ pub enum Settlement {
 struct Unsettled {
     tag: u64,
     stream_offset: Option<u64>,
+    /// Settled out of order. Taking it out at once would move the entries around it.
+    is_gap: bool,
 }
 
 #[derive(Default)]
 pub struct Ledger {
     epoch: u64,
     last_tag: u64,
-    /// Sorted by tag.
+    /// Sorted by tag. The first is never a gap.
     unsettled: VecDeque<Unsettled>,
+    gaps: usize,
     /// Settled here, but not yet written.
     acks: Vec<u64>,
     refusals: Vec<(u64, Settlement)>,
@@ -78,7 +81,7 @@ impl Ledger {
             return Err(Error::protocol("delivery tags out of order"));
         }
         self.last_tag = tag;
-        self.unsettled.push_back(Unsettled { tag, stream_offset });
+        self.unsettled.push_back(Unsettled { tag, stream_offset, is_gap: false });
         Ok(Receipt { epoch: self.epoch, tag })
     }
 
@@ -123,7 +126,21 @@ impl Ledger {
         if position == 0 {
             self.unsettled.pop_front();
         } else {
-            self.unsettled.remove(position);
+            self.unsettled[position].is_gap = true;
+            self.gaps += 1;
+        }
+        if self.gaps > 0 {
+            self.close_gaps();
+        }
+    }
+
+    fn close_gaps(&mut self) {
+        while self.unsettled.pop_front_if(|oldest| oldest.is_gap).is_some() {
+            self.gaps -= 1;
+        }
+        if self.gaps > self.unsettled.len() / 2 {
+            self.unsettled.retain(|unsettled| !unsettled.is_gap);
+            self.gaps = 0;
         }
     }
 

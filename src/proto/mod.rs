@@ -16,6 +16,7 @@ mod lane;
 mod lanes;
 mod ledger;
 mod loss;
+mod numbers;
 mod publishes;
 mod recovery;
 mod redial;

@@ -96,13 +96,13 @@ impl Recovery {
     ) {
         match self.builds.get_mut(&entity.id) {
             Some(build) => build.consumers.push(lane),
-            None => self.start(entity, Goal::Repair, vec![lane], lanes, cx),
+            None => self.restart(entity, Goal::Repair, vec![lane], lanes, cx),
         }
     }
 
     /// A connection has opened. Only the one that consumes may own exclusive queues.
     pub fn connected(&mut self, consumes: bool, lanes: &mut Lanes, cx: &mut Context) {
-        let declaring = self.take_declarations();
+        let waiting = std::mem::take(&mut self.builds).into_values();
         lanes.forget_builds();
         for entity in self.topology.in_doubt() {
             if consumes || !entity.exclusive {
@@ -111,9 +111,13 @@ impl Recovery {
             }
         }
         self.note_progress(cx);
-        for build in declaring {
-            if let Some(entity) = build.entity.upgrade() {
-                self.start(&entity, build.goal, Vec::new(), lanes, cx);
+        for build in waiting {
+            let Some(entity) = build.entity.upgrade() else { continue };
+            if let Goal::Declare(caller) = build.goal {
+                self.declare(&entity, caller, lanes, cx);
+            }
+            for lane in build.consumers {
+                self.repair(&entity, lane, lanes, cx);
             }
         }
     }
@@ -126,11 +130,6 @@ impl Recovery {
         self.untried = 0;
     }
 
-    fn take_declarations(&mut self) -> Vec<Build> {
-        let builds = std::mem::take(&mut self.builds).into_values();
-        builds.filter(|build| matches!(build.goal, Goal::Declare(_))).collect()
-    }
-
     pub fn sweep(&mut self, lanes: &mut Lanes, cx: &mut Context) {
         self.hold_until.take_if(|until| cx.timer.is_due(*until, cx.now));
         let due = self.builds.extract_if(.., |_, build| match (build.step, build.goal) {
@@ -141,7 +140,7 @@ impl Recovery {
         });
         for (_, build) in due.collect::<Vec<_>>() {
             if let Some(entity) = build.entity.upgrade() {
-                self.start(&entity, build.goal, build.consumers, lanes, cx);
+                self.restart(&entity, build.goal, build.consumers, lanes, cx);
             }
         }
     }
@@ -159,6 +158,23 @@ impl Recovery {
         if self.untried > 0 {
             cx.timer.wake_at(*self.hold_until.insert(later(cx.now, STALL)));
         }
+    }
+
+    /// An auto-delete exchange goes with the queue that had its last binding, so it is built first.
+    fn restart(
+        &mut self,
+        entity: &Arc<Entity>,
+        goal: Goal,
+        consumers: Vec<LaneId>,
+        lanes: &mut Lanes,
+        cx: &mut Context,
+    ) {
+        for source in entity.sources() {
+            if !entity.is_deleted() && !self.builds.contains_key(&source.id) {
+                self.start(&source, Goal::Repair, Vec::new(), lanes, cx);
+            }
+        }
+        self.start(entity, goal, consumers, lanes, cx);
     }
 
     fn start(
@@ -254,29 +270,36 @@ impl Recovery {
         cx: &mut Context,
     ) {
         let result = build.failure.take().map_or(Ok(()), Err);
+        let is_there = build.step == Step::Bind;
+        // What is missing may yet be put back by its owner.
+        let will_retry =
+            result.as_ref().is_err_and(|it| it.is_retryable() || it.is_missing() && is_there);
+        let for_consumers = if is_there && will_retry { &Ok(()) } else { &result };
         for lane in build.consumers.drain(..) {
-            lanes.repaired(lane, entity, &result, cx);
+            lanes.repaired(lane, entity, for_consumers, cx);
         }
         self.untried -= usize::from(build.goal == Goal::Restore(0));
-        match (build.goal, result) {
+        let (failures, error) = match (build.goal, result) {
             (Goal::Declare(caller), result) => {
                 if result.is_ok() {
                     self.topology.register(entity);
                 }
-                cx.answer(caller, result.map(|()| Reply::Done));
+                return cx.answer(caller, result.map(|()| Reply::Done));
             }
-            (Goal::Restore(failures), Err(error)) => {
-                // What is missing may yet be put back by its owner.
-                if error.is_retryable() || error.is_missing() && build.step == Step::Bind {
-                    let until = later(cx.now, RETRY.delay(failures + 1));
-                    cx.timer.wake_at(until);
-                    (build.step, build.goal) = (Step::Pause(until), Goal::Restore(failures + 1));
-                    self.builds.insert(entity.id, build);
-                }
-                cx.events.push(Event::RestoreFailed { name: entity.name().as_str().into(), error });
-            }
-            (Goal::Restore(_) | Goal::Repair, _) => {}
+            (Goal::Restore(failures), Err(error)) => (failures + 1, error),
+            (Goal::Repair, Err(error)) if is_there => (1, error),
+            (Goal::Restore(_) | Goal::Repair, _) => return,
+        };
+        if will_retry {
+            let until = later(cx.now, RETRY.delay(failures));
+            cx.timer.wake_at(until);
+            (build.step, build.goal) = (Step::Pause(until), Goal::Restore(failures));
+            self.builds.insert(entity.id, build);
+        } else if error.cost_the_connection() {
+            // It would cost every later one too.
+            entity.set_deleted(true);
         }
+        cx.events.push(Event::RestoreFailed { name: entity.name().as_str().into(), error });
     }
 }
 

@@ -10,8 +10,9 @@ pub struct Redial {
     /// The brokers' hosts and ports, for errors.
     addresses: Vec<String>,
     current: usize,
-    /// Failed tries, and refused logins, since the last connection that worked.
+    /// Failed tries, lost connections and refused logins since the last connection that worked.
     failures: u32,
+    losses: u32,
     refusals: u32,
     /// Set while the client's very first connection is tried: no round starts after this.
     first_until: Option<Instant>,
@@ -20,7 +21,15 @@ pub struct Redial {
 
 impl Redial {
     pub fn new(addresses: Vec<String>, seed: u64) -> Self {
-        Self { addresses, current: 0, failures: 0, refusals: 0, first_until: None, random: seed }
+        Self {
+            addresses,
+            current: 0,
+            failures: 0,
+            losses: 0,
+            refusals: 0,
+            first_until: None,
+            random: seed,
+        }
     }
 
     pub fn fail_fast(&mut self, options: &Options, now: Instant) {
@@ -46,7 +55,7 @@ impl Redial {
 
     /// Until then, a connection that dies at once keeps the pause growing.
     pub fn recovered(&mut self) {
-        self.failures = 0;
+        (self.failures, self.losses) = (0, 0);
     }
 
     /// The time of the next try after a connection was lost, or the error to give up with.
@@ -54,6 +63,7 @@ impl Redial {
         if options.reconnect_tries == Some(0) {
             return Err(error);
         }
+        self.losses = self.losses.saturating_add(1);
         self.move_on();
         Ok(self.pause(options, now))
     }
@@ -93,7 +103,8 @@ impl Redial {
         // Knuth's linear congruential generator, of which the high bits are the good ones.
         self.random =
             self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        let delay = options.reconnect_backoff.delay(self.failures / self.round() + 1);
+        let setbacks = (self.failures / self.round()).saturating_add(self.losses.max(1));
+        let delay = options.reconnect_backoff.delay(setbacks);
         later(now, delay / 512 * (256 + (self.random >> 56) as u32))
     }
 }

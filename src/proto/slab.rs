@@ -9,11 +9,6 @@ pub struct Slab<T> {
 }
 
 impl<T> Slab<T> {
-    /// The index that the next insert will return.
-    pub fn vacancy(&self) -> usize {
-        self.free.last().copied().unwrap_or(self.slots.len())
-    }
-
     #[inline]
     pub fn insert(&mut self, value: T) -> usize {
         match self.free.pop() {

@@ -27,7 +27,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(5 * 60);
 /// The consume argument that says where to start, and the header that says where a message lies.
 pub const STREAM_OFFSET: &str = "x-stream-offset";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SubscriptionId(pub(super) u64);
 
 /// What to ask the broker for.
@@ -165,15 +165,16 @@ impl Subscription {
 
     #[inline]
     pub fn push(&mut self, arrival: Arrival, cx: &mut Context) {
-        self.inbox_bytes += arrival.content.body.len();
+        self.inbox_bytes += arrival.content.size();
         self.inbox.push_back(arrival);
         cx.wakeups.add(&mut self.waker);
     }
 
     /// The error with which to cancel a consumer that has no prefetch limit and does not keep up.
     #[inline]
-    pub fn overflow(&self, channel_is_limited: bool) -> Option<Error> {
-        let is_limited = channel_is_limited && !self.consume.no_ack;
+    pub fn overflow(&self, has_shared_prefetch: bool) -> Option<Error> {
+        let has_prefetch = has_shared_prefetch || self.consume.prefetch.is_some_and(|it| it > 0);
+        let is_limited = has_prefetch && !self.consume.no_ack;
         let is_full = self.inbox.len() > UNLIMITED_MESSAGES || self.inbox_bytes > UNLIMITED_BYTES;
         let text = "the consumer was cancelled: it has no prefetch limit, and over 65,536 messages \
                     or 256 MiB were waiting for it";
@@ -183,7 +184,7 @@ impl Subscription {
     #[inline]
     pub fn pop(&mut self) -> Option<Arrival> {
         let arrival = self.inbox.pop_front()?;
-        self.inbox_bytes -= arrival.content.body.len();
+        self.inbox_bytes -= arrival.content.size();
         Some(arrival)
     }
 
@@ -210,7 +211,7 @@ impl Subscription {
     /// Drops the waiting deliveries that the broker takes back with their channel.
     pub fn forget_deliveries(&mut self) {
         self.inbox.retain(|arrival| arrival.receipt.is_none());
-        self.inbox_bytes = self.inbox.iter().map(|arrival| arrival.content.body.len()).sum();
+        self.inbox_bytes = self.inbox.iter().map(|arrival| arrival.content.size()).sum();
     }
 
     /// Keeps the waiting deliveries of a queue that has ended with its connection: these are the

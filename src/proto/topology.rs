@@ -1,7 +1,7 @@
 //! The exchanges, queues and bindings that the live handles describe.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::calls::{OnLoss, Request};
@@ -143,9 +143,8 @@ pub struct Entity {
 #[derive(Debug, Default)]
 struct EntityState {
     given_name: Name,
-    bindings: BTreeSet<Binding>,
     /// A queue keeps the exchanges that it is bound to, so that they are rebuilt with it.
-    sources: BTreeMap<Name, Arc<Entity>>,
+    bindings: BTreeMap<Binding, Option<Arc<Entity>>>,
     deleted: bool,
 }
 
@@ -184,7 +183,11 @@ impl Entity {
     }
 
     pub(super) fn bindings(&self) -> Vec<Binding> {
-        lock(&self.state).bindings.iter().cloned().collect()
+        lock(&self.state).bindings.keys().cloned().collect()
+    }
+
+    pub(super) fn sources(&self) -> Vec<Arc<Entity>> {
+        lock(&self.state).bindings.values().flatten().cloned().collect()
     }
 }
 
@@ -242,9 +245,7 @@ impl Topology {
     pub fn bind(&self, entity: &Entity, binding: Binding) -> bool {
         let source = (lock(&self.0).named(EntityKind::Exchange, &binding.source))
             .find(|source| entity.kind == EntityKind::Queue && source.can_create());
-        let mut state = lock(&entity.state);
-        state.sources.extend(source.map(|source| (binding.source.clone(), source)));
-        state.bindings.insert(binding)
+        lock(&entity.state).bindings.insert(binding, source).is_none()
     }
 
     /// Forgets a binding, through whichever handle it was made.
@@ -260,7 +261,7 @@ impl Topology {
     /// Forgets the bindings that the broker has deleted with `exchange`.
     pub fn unbind_all_from(&self, exchange: &Name) {
         for entity in lock(&self.0).all() {
-            lock(&entity.state).bindings.retain(|binding| binding.source != *exchange);
+            lock(&entity.state).bindings.retain(|binding, _| binding.source != *exchange);
         }
     }
 

@@ -23,10 +23,11 @@ impl Lane {
         let own_tag = || Name::new("consumer tag", &format!("leveret-{}", id.0));
         let tag = consume.tag.take().map_or_else(own_tag, Ok)?;
         // The broker would close the whole connection.
-        if self.subscriptions.iter().any(|other| other.tag == tag) {
+        if self.position_of_tag(tag.short()).is_some() {
             return Err(Error::invalid(format!("the consumer tag {:?} is in use", tag.as_str())));
         }
         consume.prefetch = consume.prefetch.or(self.prefetch);
+        self.consumer_tags.insert(tag.short().as_bytes().into(), id);
         let subscription = Subscription::new(id, tag, consume, starter);
         self.has_unusual_consumers |= subscription.no_ack() || subscription.reads_stream();
         self.subscriptions.push(subscription);
@@ -35,7 +36,20 @@ impl Lane {
 
     #[inline]
     pub fn subscription(&mut self, id: SubscriptionId) -> Option<&mut Subscription> {
-        self.subscriptions.iter_mut().find(|subscription| subscription.id == id)
+        self.position(id).map(|position| &mut self.subscriptions[position])
+    }
+
+    #[inline]
+    fn position(&self, id: SubscriptionId) -> Option<usize> {
+        self.subscriptions.binary_search_by_key(&id, |subscription| subscription.id).ok()
+    }
+
+    #[inline]
+    pub(super) fn position_of_tag(&self, tag: ShortStr<'_>) -> Option<usize> {
+        match &self.subscriptions[..] {
+            [only] => (only.tag.short() == tag).then_some(0),
+            _ => self.position(*self.consumer_tags.get(tag.as_bytes())?),
+        }
     }
 
     /// Stops the intake. What has arrived can still be taken.
@@ -66,6 +80,7 @@ impl Lane {
         let is_over =
             |subscription: &mut Subscription| subscription.dropped && subscription.is_ended();
         for mut subscription in self.subscriptions.extract_if(.., is_over) {
+            self.consumer_tags.remove(subscription.tag.short().as_bytes());
             self.ledger.release(subscription.id);
             while let Some(arrival) = subscription.pop() {
                 if let Some(receipt) = arrival.receipt {
@@ -135,14 +150,14 @@ impl Lane {
             // No prefetch limit bounds how many read buffers such deliveries could pin.
             subscription
                 .push(Arrival { content: content.detached(), receipt: None, redelivered }, cx);
-        } else if subscription.is_ended() || self.is_recovering {
+        } else if subscription.is_ended() || self.unanswered_recovers > 0 {
             let may_nack = !subscription.reads_stream();
             return self.hand_back_stray(tag, may_nack, cx);
         } else {
             let receipt = Some(self.ledger.record(tag, subscription.note_offset(&content))?);
             subscription.push(Arrival { content, receipt, redelivered }, cx);
         }
-        if let Some(error) = subscription.overflow(self.has_prefetch_limit) {
+        if let Some(error) = subscription.overflow(self.has_shared_prefetch) {
             let id = subscription.id;
             self.abort_consumer(id, error, cx);
         }
@@ -151,7 +166,7 @@ impl Lane {
 
     /// A delivery that nobody will take. If it cannot be nacked, it goes back with the channel.
     fn hand_back_stray(&mut self, tag: u64, may_nack: bool, cx: &mut Context) -> Result<()> {
-        if self.is_recovering {
+        if self.unanswered_recovers > 0 {
             return Ok(());
         }
         let receipt = self.ledger.record(tag, None)?;
@@ -173,11 +188,8 @@ impl Lane {
     /// until it is answered. Our own cancel, or closing the channel, suits both.
     pub(super) fn cancelled_by_broker(&mut self, tag: ShortStr<'_>, cx: &mut Context) {
         let is_plain = self.is_plain();
-        let Some(subscription) =
-            self.subscriptions.iter_mut().find(|other| other.tag.short() == tag)
-        else {
-            return;
-        };
+        let Some(position) = self.position_of_tag(tag) else { return };
+        let subscription = &mut self.subscriptions[position];
         match subscription.state {
             State::Active if is_plain => {
                 let id = subscription.id;

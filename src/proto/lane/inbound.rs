@@ -25,7 +25,7 @@ impl Lane {
         let Frame { kind, channel, payload } = frame;
         let content = match kind {
             _ if self.channel != Channel::Open(channel) => {
-                return self.receive_while_closing(kind, channel, &payload, cx);
+                return self.receive_while_not_open(kind, channel, payload, cx);
             }
             FrameKind::Method => return self.receive_method(channel, payload, cx),
             FrameKind::Header => self.assembly.header(payload)?,
@@ -74,22 +74,29 @@ impl Lane {
                     .for_each(|opener| cx.answer(opener, Ok(Reply::Done)));
             }
             (asker, _) => {
-                self.is_recovering &= !matches!(reply, Method::BasicRecoverOk(_));
+                self.unanswered_recovers -= usize::from(matches!(reply, Method::BasicRecoverOk(_)));
                 asker.tell(Ok(Reply::Method(Bytes::copy_from_slice(payload))), cx);
             }
         }
         Ok(())
     }
 
-    /// After our close only the broker's `close-ok` counts, even if its own close crosses ours.
-    fn receive_while_closing(
+    /// What comes before `open-ok` is left over from the number's last channel. After our close
+    /// only the broker's `close-ok` counts, even if its own close crosses ours.
+    fn receive_while_not_open(
         &mut self,
         kind: FrameKind,
         channel: u16,
-        payload: &[u8],
+        payload: Bytes,
         cx: &mut Context,
     ) -> Result<()> {
-        match (kind == FrameKind::Method).then(|| Method::parse(payload)).transpose()? {
+        let is_opening = self.channel == Channel::Opening(channel);
+        match (kind == FrameKind::Method).then(|| Method::parse(&payload)).transpose()? {
+            Some(Method::ChannelOpenOk(_) | Method::ChannelClose(_)) if is_opening => {
+                self.channel = Channel::Open(channel);
+                return self.receive_method(channel, payload, cx);
+            }
+            _ if is_opening => {}
             Some(Method::ChannelClose(close)) => {
                 cx.urgent.method(channel, &ChannelCloseOk {});
                 self.tell_closers(&Err(Loss::of_channel(close).error), cx);
@@ -107,10 +114,7 @@ impl Lane {
     fn receive_content(&mut self, content: Content, cx: &mut Context) -> Result<()> {
         match Method::parse(&content.method)? {
             Method::BasicDeliver(deliver) => {
-                let position = self
-                    .subscriptions
-                    .iter()
-                    .position(|subscription| subscription.tag.short() == deliver.consumer_tag);
+                let position = self.position_of_tag(deliver.consumer_tag);
                 self.deliver(position, deliver.delivery_tag, deliver.redelivered, content, cx)
             }
             Method::BasicGetOk(BasicGetOk { delivery_tag, redelivered, .. }) => {
@@ -135,6 +139,9 @@ impl Lane {
     ) -> Result<()> {
         let asker = self.calls.answered(BasicGet::ID)?;
         let receipt = self.ledger.record(tag, None)?;
+        if self.unanswered_recovers > 0 {
+            self.ledger.forget_all();
+        }
         cx.counters.delivered += 1;
         match asker {
             Asker::Caller(caller) if cx.callers.is_waiting(caller) => {
@@ -142,18 +149,19 @@ impl Lane {
                 let arrival =
                     Arrival { content: content.detached(), receipt: Some(receipt), redelivered };
                 cx.answer(caller, Ok(Reply::Message(Box::new(arrival))));
-                Ok(())
             }
-            _ => self.ledger.settle(receipt, Settlement::HandBack, cx),
+            _ => _ = self.ledger.settle(receipt, Settlement::HandBack, cx),
         }
+        Ok(())
     }
 
     fn keep_returned(&mut self, content: &Content) {
-        let size = |content: &Content| content.body.len() + content.properties.encoded().len();
         self.returned.push_back(content.detached());
-        let mut bytes: usize = self.returned.iter().map(size).sum();
-        while self.returned.len() > RETURNED_MESSAGES || bytes > RETURNED_BYTES {
-            bytes -= self.returned.pop_front().as_ref().map_or(bytes, size);
+        self.returned_bytes += content.size();
+        while (self.returned.len() > RETURNED_MESSAGES || self.returned_bytes > RETURNED_BYTES)
+            && let Some(oldest) = self.returned.pop_front()
+        {
+            self.returned_bytes -= oldest.size();
         }
     }
 }

@@ -3,7 +3,7 @@
 mod consumers;
 mod inbound;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::assembly::{Assembly, Content};
@@ -13,7 +13,7 @@ use super::context::Context;
 use super::ledger::{Ledger, Receipt, Settlement};
 use super::loss::{Loss, Scope};
 use super::publishes::Publishes;
-use super::subscription::{State, Subscription};
+use super::subscription::{State, Subscription, SubscriptionId};
 use super::topology::Entity;
 use crate::error::{Error, ErrorKind, ReplyCode, Result};
 use crate::wire::method::{
@@ -41,7 +41,8 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
     None,
-    /// From the moment that `channel.open` is written: work follows it without waiting.
+    /// Until `channel.open-ok`. Work follows the request without waiting.
+    Opening(u16),
     Open(u16),
     /// Until `channel.close-ok`, before which the number must not be used again.
     Closing(u16),
@@ -59,7 +60,9 @@ pub struct Lane {
     pub calls: Calls,
     pub publishes: Publishes,
     ledger: Ledger,
+    /// In the order of their ids.
     subscriptions: Vec<Subscription>,
+    consumer_tags: BTreeMap<Box<[u8]>, SubscriptionId>,
     subscribed: u64,
     assembly: Assembly,
     /// Why the lane takes no more work.
@@ -69,15 +72,16 @@ pub struct Lane {
     closers: Vec<CallerId>,
     /// `confirm.select` or `tx.select`, if a plain channel has been asked for one.
     mode: Option<MethodId>,
-    /// For consumers that ask for none of their own.
+    /// For consumers that ask for none of their own. `None` while they share one.
     prefetch: Option<u16>,
-    has_prefetch_limit: bool,
+    has_shared_prefetch: bool,
     /// Between `basic.recover` and its reply, deliveries have tags that the broker has forgotten.
-    is_recovering: bool,
+    unanswered_recovers: usize,
     /// Whether a stray delivery might be one that must not be nacked.
     has_unusual_consumers: bool,
     /// Returned messages that no publisher waited for.
     returned: VecDeque<Content>,
+    returned_bytes: usize,
     /// Acks that `close` found unwritten, until the broker has closed the channel behind them.
     acks_in_doubt: usize,
 }
@@ -95,6 +99,7 @@ impl Lane {
             publishes: if is_vetted { Publishes::vetted() } else { Publishes::default() },
             ledger: Ledger::default(),
             subscriptions: Vec::new(),
+            consumer_tags: BTreeMap::new(),
             subscribed: 0,
             assembly: Assembly::default(),
             ended: None,
@@ -102,10 +107,11 @@ impl Lane {
             closers: Vec::new(),
             mode: None,
             prefetch: Some(PREFETCH),
-            has_prefetch_limit: false,
-            is_recovering: false,
+            has_shared_prefetch: false,
+            unanswered_recovers: 0,
             has_unusual_consumers: false,
             returned: VecDeque::new(),
+            returned_bytes: 0,
             acks_in_doubt: 0,
         }
     }
@@ -176,10 +182,11 @@ impl Lane {
     }
 
     pub fn has_channel(&self) -> bool {
-        matches!(self.channel, Channel::Open(_))
+        matches!(self.channel, Channel::Opening(_) | Channel::Open(_))
     }
 
     pub fn take_returned(&mut self) -> VecDeque<Content> {
+        self.returned_bytes = 0;
         std::mem::take(&mut self.returned)
     }
 
@@ -210,7 +217,7 @@ impl Lane {
         match self.channel {
             Channel::None => false,
             Channel::Closing(_) => true,
-            Channel::Open(_) => {
+            Channel::Opening(_) | Channel::Open(_) => {
                 let may_be_spent = !self.calls.is_empty() || self.ledger.is_empty();
                 self.is_released || matches!(self.purpose, Purpose::Fetching) && may_be_spent
             }
@@ -218,7 +225,7 @@ impl Lane {
     }
 
     pub fn open(&mut self, number: u16) {
-        self.channel = Channel::Open(number);
+        self.channel = Channel::Opening(number);
         if matches!(self.purpose, Purpose::Publishing) {
             self.calls.push_first(&ConfirmSelect::default(), Asker::Nobody);
         }
@@ -227,10 +234,10 @@ impl Lane {
 
     /// Writes what can be written: settlements, then requests and publishes in the order made.
     pub fn stage(&mut self, out: &mut Outbox, cx: &mut Context) {
-        let Channel::Open(number) = self.channel else { return };
+        let (Channel::Opening(number) | Channel::Open(number)) = self.channel else { return };
         self.ledger.stage(number, out, cx.now);
         self.start_consumers(cx);
-        loop {
+        while self.ended.is_none() {
             self.publishes.stage(number, self.calls.next_turn(), out, cx);
             let Some(request) = self.calls.next(self.publishes.oldest_unsent(), cx) else { break };
             out.encoded_method(number, &request.payload);
@@ -250,12 +257,12 @@ impl Lane {
         match Method::parse(request) {
             Ok(Method::ConfirmSelect(_)) => self.publishes.start_confirming(),
             Ok(Method::TxSelect(TxSelect {})) => self.ledger.in_transaction = true,
-            Ok(Method::BasicQos(BasicQos { prefetch_count, .. })) => {
-                self.has_prefetch_limit = prefetch_count > 0;
+            Ok(Method::BasicQos(BasicQos { prefetch_count, global, .. })) => {
+                self.has_shared_prefetch = global && prefetch_count > 0;
             }
             Ok(Method::BasicCancel(_)) => self.ledger.end_burst(),
             Ok(Method::BasicRecover(BasicRecover { .. })) => {
-                self.is_recovering = true;
+                self.unanswered_recovers += 1;
                 self.ledger.forget_all();
                 self.subscriptions.iter_mut().for_each(Subscription::forget_deliveries);
             }

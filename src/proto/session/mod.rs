@@ -199,16 +199,22 @@ impl Session {
 
     fn receive_connection_method(&mut self, payload: &Bytes) -> Result<()> {
         match (&mut self.phase, Method::parse(payload)?) {
+            (phase, Method::ConnectionClose(close)) => {
+                let loss = match phase {
+                    Phase::Handshaking(_, handshake) => {
+                        Loss::blameless(Scope::Connection, handshake.refusal(close))
+                    }
+                    _ => Loss::of_connection(close),
+                };
+                self.lose(loss);
+                self.cx.urgent.method(0, &ConnectionCloseOk {});
+            }
             (Phase::Handshaking(_, handshake), method) => {
                 if let Some(broker) = handshake.receive(method, &mut self.cx)? {
                     self.opened(broker);
                 }
             }
             (Phase::Parting, Method::ConnectionCloseOk(_)) => self.finish_closing(None),
-            (_, Method::ConnectionClose(close)) => {
-                self.lose(Loss::of_connection(close));
-                self.cx.urgent.method(0, &ConnectionCloseOk {});
-            }
             (_, Method::ConnectionBlocked(blocked)) => {
                 let reason = blocked.reason.to_string();
                 self.cx.events.push(Event::Blocked(reason.clone()));

@@ -5,7 +5,7 @@ use leveret::{ReplyCode, Table};
 use tokio::task::JoinSet;
 
 use super::rig::{Rig, ack_next, acked, fails, next, numbers, refused, take};
-use crate::support::{Binding, eventually_eq, in_time};
+use crate::support::{Binding, Content, Peer, eventually_eq, in_time, method};
 
 /// A channel, and the queue `q` with this many messages.
 async fn open(messages: usize) -> (Rig, Channel) {
@@ -217,4 +217,39 @@ async fn channel_numbers_are_reused_safely_when_closes_cross() {
     tasks.join_all().await;
     eventually_eq("channels", 0, async || rig.vhost.channels().await).await;
     rig.assert_never_reconnected();
+}
+
+#[tokio::test]
+async fn what_a_recover_overtakes_is_never_acked() {
+    let (rig, channel) = open(1).await;
+    let (fetched, recovered) = tokio::join!(channel.get("q"), channel.recover());
+    recovered.unwrap();
+    fails(fetched.unwrap().unwrap().ack(), ErrorKind::Stale, "stale");
+
+    assert_eq!(acked(channel.get("q").await.unwrap().unwrap()), "0");
+    channel.close().await.unwrap();
+    rig.expect_counts("q", 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_consumer_without_a_prefetch_is_bounded_beside_one_that_has_one() {
+    let peer = Peer::listen().await;
+    let (client, mut session) = tokio::join!(leveret::connect(peer.url()), peer.accept());
+    let user = async {
+        let channel = client.unwrap().channel().await.unwrap();
+        channel.qos(0, false).await.unwrap();
+        let unlimited = channel.consume("a", ConsumeOptions::new()).await.unwrap();
+        (unlimited, channel.consume("b", ConsumeOptions::new().prefetch(1)).await.unwrap())
+    };
+    let broker =
+        async { [session.serve_until_consuming().await, session.serve_until_consuming().await] };
+    let ((mut unlimited, _limited), [(channel, tag), _]) = tokio::join!(user, broker);
+
+    for number in 1..=65_537 {
+        session.deliver(channel, &tag, number, &Content::new("")).await;
+    }
+
+    session.serve(method::BASIC_CANCEL).await;
+    unlimited.recv_many(&mut Vec::new(), usize::MAX).await.unwrap();
+    fails(unlimited.recv().await, ErrorKind::Limit, "no prefetch limit");
 }

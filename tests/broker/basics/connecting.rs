@@ -192,3 +192,25 @@ async fn a_provider_gives_the_login_and_then_renews_it_on_the_same_connection() 
 pub async fn expect_no_tasks() {
     eventually_eq("tasks", 0, async || Handle::current().metrics().num_alive_tasks()).await;
 }
+
+#[tokio::test]
+async fn a_url_given_as_the_host_is_refused_and_never_printed() {
+    let builder = Client::builder().host("amqp://user:s3cret@localhost");
+    let printed = format!("{builder:?}");
+    assert!(!printed.contains("s3cret"), "{printed}");
+    let error = fails(builder.connect().await, ErrorKind::Invalid, "host");
+    assert!(!error.to_string().contains("s3cret"), "{error}");
+}
+
+#[tokio::test]
+async fn a_refusal_in_the_handshake_is_answered() {
+    let peer = Peer::listen().await;
+    let broker = async {
+        let mut session = peer.accept_silently().await;
+        session.start().await;
+        session.close_connection(403, "ACCESS_REFUSED").await;
+        session.expect(method::CONNECTION_CLOSE_OK).await;
+    };
+    let (result, ()) = tokio::join!(leveret::connect(peer.url()), broker);
+    fails(result, ErrorKind::Authentication, "ACCESS_REFUSED");
+}

@@ -94,3 +94,15 @@ async fn heartbeats_keep_an_idle_connection_and_their_absence_ends_it() {
     let Some(Event::Disconnected(error)) = event else { panic!("{event:?}") };
     assert!(error.to_string().contains("heartbeat") && error.is_retryable(), "{error}");
 }
+
+#[tokio::test]
+async fn more_gets_than_channels_take_turns() {
+    let (rig, _proxy) = Rig::proxied(Client::builder().channel_max(4)).await;
+    let mut handles = Vec::new();
+    for _ in 0..200 {
+        handles.push(rig.queue("empty").await);
+    }
+    let fetched = futures_util::future::try_join_all(handles.iter().map(|queue| queue.get())).await;
+    assert!(fetched.unwrap().iter().all(Option::is_none));
+    rig.assert_never_reconnected();
+}

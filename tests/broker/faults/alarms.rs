@@ -1,9 +1,9 @@
 //! A broker that is short of memory or disk, and has stopped reading publishers.
 
-use leveret::{ErrorKind, Event, Status};
+use leveret::{Client, ErrorKind, Event, QueueSpec, Status};
 
 use super::rig::{Rig, SECOND, event, fill, next, numbers, padded};
-use crate::support::{Broker, eventually_eq, in_time};
+use crate::support::{Broker, Peer, eventually_eq, in_time, method};
 
 #[tokio::test]
 async fn in_a_memory_alarm_publishes_time_out_acks_go_on_and_close_ends() {
@@ -83,4 +83,45 @@ async fn a_connection_lost_in_an_alarm_returns_blocked_and_loses_nothing() {
     let stored = rig.drain("jobs").await;
     assert!(numbers(100).iter().all(|number| stored.contains(number)), "{stored:?}");
     assert_eq!(rig.client.status(), Status::Connected);
+}
+
+#[tokio::test]
+async fn a_batch_that_gets_no_room_waits_out_one_deadline_only() {
+    for is_announced in [true, false] {
+        let peer = Peer::listen().await;
+        let builder = Client::builder().url(peer.url()).max_pending_messages(1);
+        let builder = builder.publish_timeout(2 * SECOND);
+        let (client, mut session) = tokio::join!(builder.connect(), peer.accept());
+        let queue = client.unwrap().queue(QueueSpec::named("jobs").unchecked()).await.unwrap();
+        let stall = async {
+            session.next_publish().await;
+            if is_announced {
+                session.block("low on disk").await;
+            }
+        };
+
+        let (results, ()) =
+            tokio::join!(in_time("the batch", queue.publish_batch(numbers(60))), stall);
+
+        assert!(results.into_iter().all(|result| result.unwrap_err().is_timeout()));
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_that_lost_a_publish_to_an_alarm_is_not_committed() {
+    let peer = Peer::listen().await;
+    let builder = Client::builder().url(peer.url()).publish_timeout(SECOND / 5);
+    let (client, mut session) = tokio::join!(builder.connect(), peer.accept());
+    let client = client.unwrap();
+    let (channel, _) = tokio::join!(client.channel(), session.serve(method::CHANNEL_OPEN));
+    let channel = channel.unwrap();
+    tokio::join!(channel.tx_select(), session.serve(method::TX_SELECT)).0.unwrap();
+    session.block("low on disk").await;
+    eventually_eq("the alarm", Status::Blocked, async || client.status()).await;
+
+    channel.publish_unconfirmed("", "jobs", "held up", true).await.unwrap();
+    let error = channel.tx_commit().await.unwrap_err();
+
+    assert!(error.to_string().contains("low on disk"), "{error}");
+    session.expect(method::CHANNEL_CLOSE).await;
 }

@@ -8,6 +8,7 @@ mod observing;
 mod outages;
 mod reconnecting;
 mod refusals;
+mod repairs;
 mod resending;
 mod rig;
 mod runtimes;
