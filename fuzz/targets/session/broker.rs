@@ -213,7 +213,7 @@ impl Remark<'_> {
             | Self::Return(on)
             | Self::Deliver { on, .. }
             | Self::DeliverOdd { on, .. }
-            | Self::Cancel { on, .. } => [1, 1, 1, 2, 2, 3, 4, 0][usize::from(on.0) % 8],
+            | Self::Cancel { on, .. } => [1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 0][usize::from(on.0) % 11],
         }
     }
 }
