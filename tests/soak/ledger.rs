@@ -96,7 +96,7 @@ impl Report {
         assert_eq!(late_calls, 0, "calls outlasted their deadline");
         assert!(duplicates <= self.in_flight, "more duplicates than the faults explain");
         assert!(confirmed > entries.len() / 2, "most publishes failed");
-        let [early, late] = self.early_and_late();
+        let [early, _, late] = self.usage_by_thirds();
         assert!(late.is_level_with(early, HEAP_SLACK), "something leaks");
     }
 
@@ -106,10 +106,10 @@ impl Report {
         times.get(times.len() / 2).copied()
     }
 
-    /// Over the first and the last third of the run.
-    fn early_and_late(&self) -> [Usage; 2] {
+    fn usage_by_thirds(&self) -> [Usage; 3] {
         let third = self.usage.len().div_ceil(3);
-        [&self.usage[..third], &self.usage[self.usage.len() - third..]].map(Usage::floor)
+        let last = self.usage.len() - third;
+        [0, last / 2, last].map(|start| Usage::floor(&self.usage[start..][..third]))
     }
 }
 
@@ -119,7 +119,7 @@ impl fmt::Display for Report {
             self;
         let Ledger { confirmed, failed, missing, duplicates, slowest_call, late_calls, .. } =
             ledger;
-        let [early, late] = self.early_and_late();
+        let [early, middle, late] = self.usage_by_thirds();
         writeln!(f, "  confirmed             {confirmed} ({failed} failed, {resent} resent)")?;
         if let Some(error) = &ledger.first_failure {
             writeln!(f, "  first failure         {error:?}")?;
@@ -128,6 +128,7 @@ impl fmt::Display for Report {
         writeln!(f, "  past their deadline   {late_calls} (slowest call {slowest_call:.1?})")?;
         writeln!(f, "  duplicates            {duplicates} ({in_flight} in flight at the faults)")?;
         writeln!(f, "  early                 {early}")?;
+        writeln!(f, "  middle                {middle}")?;
         writeln!(f, "  late                  {late}")?;
         if let Some(median) = self.median_time_to_flow() {
             writeln!(f, "  flow after a cut      {median:.0?} (median)")?;
