@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use leveret::jobs::MAX_DELAY;
-use leveret::{Consumer, ErrorKind, ExchangeSpec, Message, ReplyCode};
+use leveret::{ErrorKind, ExchangeSpec, Message, ReplyCode};
 
 use super::*;
 use crate::support::Broker;
@@ -171,8 +171,10 @@ async fn a_delay_needs_no_client_and_survives_a_broker_kill() {
     broker.kill().await;
     broker.start().await;
 
-    for queue in ["classic", "quorum"] {
-        eventually("the message", async || vhost.ready(queue).await >= 1).await;
+    let client = leveret::connect(vhost.url()).await.unwrap();
+    for queue in both_types(&client).await {
+        let delivery = next_after_restart(&mut queue.consume().await.unwrap()).await;
+        assert_eq!(delivery.text().unwrap(), "later");
     }
 }
 

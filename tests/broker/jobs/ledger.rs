@@ -67,7 +67,7 @@ async fn every_job_ends_done_or_dead_lettered_through_kills() {
     let (mut dead, doomed) = (BTreeSet::new(), jobs.div_ceil(6));
     let mut dead_letter_count = 0;
     while dead.len() < doomed {
-        let letter = next_dead_letter(&mut consumer).await;
+        let letter = next_after_restart(&mut consumer).await;
         assert_eq!(failures(number(&letter)), u32::MAX, "{letter:?} should have succeeded");
         dead.insert(number(&letter));
         dead_letter_count += 1;
@@ -102,15 +102,6 @@ async fn every_job_ends_done_or_dead_lettered_through_kills() {
         unaccounted.len(),
     );
     assert!(unaccounted.is_empty(), "lost jobs: {unaccounted:?}");
-}
-
-/// A broker that has just started may fail to pass a delayed message on, and then waits three
-/// minutes before it tries again.
-const REDELIVERY_PATIENCE: Duration = Duration::from_secs(240);
-
-async fn next_dead_letter(consumer: &mut leveret::Consumer) -> Delivery {
-    let next = tokio::time::timeout(REDELIVERY_PATIENCE, consumer.recv()).await;
-    next.expect("a job that always fails is missing").unwrap().unwrap()
 }
 
 async fn work(queue: Queue) {

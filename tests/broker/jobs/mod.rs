@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use leveret::jobs::{Failure, Job, Summary, Worker};
-use leveret::{Backoff, Client, Delivery, Queue, QueueSpec, Value};
+use leveret::{Backoff, Client, Consumer, Delivery, Queue, QueueSpec, Value};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -25,6 +25,15 @@ use crate::support::{Vhost, eventually, eventually_eq, in_time};
 /// Retries at once, which spares a test the delay's queues.
 const NO_BACKOFF: Backoff = Backoff::fixed(Duration::ZERO);
 const SHORT_BACKOFF: Backoff = Backoff::fixed(Duration::from_millis(200));
+
+/// A broker that has just started may fail to pass a delayed message on, and then waits three
+/// minutes before it tries again.
+const REDELIVERY_PATIENCE: Duration = Duration::from_secs(240);
+
+async fn next_after_restart(consumer: &mut Consumer) -> Delivery {
+    let next = tokio::time::timeout(REDELIVERY_PATIENCE, consumer.recv()).await;
+    next.expect("a message is missing").unwrap().unwrap()
+}
 
 async fn connect() -> (Vhost, Client) {
     let vhost = Vhost::new().await;

@@ -171,7 +171,6 @@ async fn an_interrupted_job_that_its_queue_takes_no_copy_of_outlasts_a_delivery_
         let worker = Running::start(queue.worker().prefetch(1), |_| pending());
         worker.has_started(1).await;
         let suspects = format!("{}.suspect", queue.name());
-        assert!(vhost.has_queue(&suspects).await, "{suspects}");
-        expect_counts(&vhost, &suspects, 0, 1).await;
+        assert_eq!(vhost.unacked(&suspects).await, 1, "{suspects}");
     }
 }
