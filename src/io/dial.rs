@@ -1,10 +1,12 @@
 //! Opens a socket, and keeps its login fresh.
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use super::link::{Link, Setup};
@@ -14,6 +16,9 @@ use crate::proto::Login;
 
 /// The least time between two questions to a credentials provider.
 const REFRESH_GAP: Duration = Duration::from_secs(1);
+
+/// How long one of a name's addresses may stay silent: enough for a lost SYN to be sent again.
+const ADDRESS_PATIENCE: Duration = Duration::from_secs(2);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -33,12 +38,24 @@ pub async fn dial(setup: Arc<Setup>, index: usize) -> Result<(Box<dyn Stream>, L
     Ok((stream, Login { credentials, vhost: address.vhost.clone(), tls: address.tls }))
 }
 
-/// Resolves the name afresh, and tries each of its addresses.
+/// Resolves the name afresh.
 async fn connect(address: &Address) -> Result<TcpStream> {
-    let stream = TcpStream::connect((address.host.as_str(), address.port())).await;
+    let resolved = lookup_host((address.host.as_str(), address.port())).await;
+    let stream = async { connect_to_any(resolved?.collect()).await }.await;
     stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)).map_err(|error| {
         Error::new(ErrorKind::Connection, format!("cannot connect to {address}: {error}"))
     })
+}
+
+/// Tries each in turn. Only the last may take as long as it likes.
+async fn connect_to_any(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let (last, others) = addresses.split_last().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    for address in others {
+        if let Ok(Ok(stream)) = timeout(ADDRESS_PATIENCE, TcpStream::connect(address)).await {
+            return Ok(stream);
+        }
+    }
+    TcpStream::connect(last).await
 }
 
 async fn credentials(setup: &Setup, address: &Address) -> Result<Credentials> {
@@ -65,5 +82,30 @@ pub async fn refresh(link: Arc<Link>, mut after: Option<Duration>) {
             tracing::warn!(%error, "could not renew the secret");
             Some(REFRESH_GAP)
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_address_gives_way_to_the_next() {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        // A listener whose backlog is full ignores further callers.
+        let full = socket.listen(1).unwrap();
+        let (silent, mut backlog) = (full.local_addr().unwrap(), Vec::new());
+        while let Ok(caller) = timeout(ADDRESS_PATIENCE / 10, TcpStream::connect(silent)).await {
+            backlog.push(caller.unwrap());
+        }
+        let open = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let answering = open.local_addr().unwrap();
+
+        let stream = timeout(ADDRESS_PATIENCE * 10, connect_to_any(vec![silent, answering])).await;
+
+        assert_eq!(stream.unwrap().unwrap().peer_addr().unwrap(), answering);
     }
 }

@@ -38,10 +38,18 @@ pub enum Settlement {
     Hold(Option<SubscriptionId>),
 }
 
+/// Where a message lies in a stream.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub offset: u64,
+    /// False if only the message's header says that its queue is a stream.
+    pub is_certain: bool,
+}
+
 #[derive(Clone, Copy)]
 struct Unsettled {
     tag: u64,
-    stream_offset: Option<u64>,
+    place: Option<Place>,
     /// Settled out of order. Taking it out at once would move the entries around it.
     is_gap: bool,
 }
@@ -76,12 +84,12 @@ struct Burst {
 
 impl Ledger {
     #[inline]
-    pub fn record(&mut self, tag: u64, stream_offset: Option<u64>) -> Result<Receipt> {
+    pub fn record(&mut self, tag: u64, place: Option<Place>) -> Result<Receipt> {
         if tag <= self.last_tag {
             return Err(Error::protocol("delivery tags out of order"));
         }
         self.last_tag = tag;
-        self.unsettled.push_back(Unsettled { tag, stream_offset, is_gap: false });
+        self.unsettled.push_back(Unsettled { tag, place, is_gap: false });
         Ok(Receipt { epoch: self.epoch, tag })
     }
 
@@ -118,7 +126,7 @@ impl Ledger {
         };
         let Ok(position) = position else { return };
         // Up to RabbitMQ 3.12, refusing a stream's message closes the connection.
-        match (how, self.unsettled[position].stream_offset) {
+        match (how, self.unsettled[position].place.filter(|place| place.is_certain)) {
             (Settlement::Ack, _) | (Settlement::Reject, Some(_)) => self.acks.push(tag),
             (_, Some(_)) => return self.wants_rewind = true,
             (_, None) => self.refusals.push((tag, how)),
@@ -215,7 +223,7 @@ impl Ledger {
 
     /// The offset of the oldest unsettled message, if this channel reads a stream.
     pub fn oldest_offset(&self) -> Option<u64> {
-        self.unsettled.front()?.stream_offset
+        Some(self.unsettled.front()?.place?.offset)
     }
 
     /// Makes every receipt stale, as the broker has taken the messages back.

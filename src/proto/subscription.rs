@@ -9,10 +9,10 @@ use super::callers::{CallerId, Reply};
 use super::calls::{OnLoss, Request};
 use super::context::{Context, remember};
 use super::later;
-use super::ledger::Receipt;
+use super::ledger::{Place, Receipt};
 use super::recovery::RETRY;
 use super::topology::Entity;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, ReplyCode, Result};
 use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
 use crate::wire::{EncodedTable, Name, Table, Value};
 
@@ -80,6 +80,8 @@ pub struct Subscription {
     starter: Option<CallerId>,
     failures: u32,
     failing_since: Option<Instant>,
+    /// A queue opened by its bare name is taken for a stream while its messages carry offsets.
+    may_be_stream: bool,
     next_offset: Option<u64>,
     inbox: VecDeque<Arrival>,
     inbox_bytes: usize,
@@ -98,6 +100,7 @@ impl Subscription {
             starter: Some(starter),
             failures: 0,
             failing_since: None,
+            may_be_stream: true,
             next_offset: None,
             inbox: VecDeque::new(),
             inbox_bytes: 0,
@@ -154,13 +157,13 @@ impl Subscription {
         }
     }
 
-    /// The offset of a message from a stream.
+    /// The place of a message from a stream.
     #[inline]
-    pub fn note_offset(&mut self, content: &Content) -> Option<u64> {
-        self.consume.stream_restart.as_ref()?;
-        let offset = content.count_header(STREAM_OFFSET)?;
-        self.next_offset = Some(offset + 1);
-        Some(offset)
+    pub fn note_offset(&mut self, content: &Content) -> Option<Place> {
+        let offset = self.may_be_stream.then(|| content.count_header(STREAM_OFFSET))?;
+        self.may_be_stream = offset.is_some() || self.reads_stream();
+        self.next_offset = Some(offset? + 1);
+        Some(Place { offset: offset?, is_certain: self.reads_stream() })
     }
 
     #[inline]
@@ -227,8 +230,11 @@ impl Subscription {
     pub fn bookmark(&mut self, oldest_unsettled: Option<u64>) {
         self.next_offset = oldest_unsettled.or(self.next_offset);
         let offset = self.next_offset.map(|offset| Value::I64(offset.cast_signed()));
-        if let Some(restart) = &self.consume.stream_restart {
-            self.consume.arguments.insert(STREAM_OFFSET, offset.unwrap_or_else(|| restart.clone()));
+        match offset.or_else(|| self.consume.stream_restart.clone()) {
+            Some(start) if self.may_be_stream => {
+                _ = self.consume.arguments.insert(STREAM_OFFSET, start)
+            }
+            _ => _ = self.consume.arguments.remove(STREAM_OFFSET),
         }
     }
 
@@ -244,11 +250,16 @@ impl Subscription {
     pub fn refused(&mut self, error: Error, entity: &Entity, cx: &mut Context) {
         let can_repair = error.is_missing() && entity.can_create();
         let since = *self.failing_since.get_or_insert(cx.now);
+        // The offsets were left over from a stream that the messages had been moved out of.
+        let was_no_stream = error.code() == Some(ReplyCode::PRECONDITION_FAILED)
+            && !self.reads_stream()
+            && self.consume.arguments.remove(STREAM_OFFSET).is_some();
+        self.may_be_stream &= !was_no_stream;
         let retry = match self.starter {
             // An auto-delete queue goes with its last consumer, while its handle lives on.
             Some(_) => can_repair && self.failures == 0,
             None if error.is_locked() => cx.now < later(since, LOCK_PATIENCE),
-            None => can_repair || error.is_retryable(),
+            None => was_no_stream || can_repair || error.is_retryable(),
         };
         if retry { self.pause(cx) } else { self.end(Err(error), cx) }
     }

@@ -274,6 +274,9 @@ impl Lane {
         if let Some(reason) = self.ended.clone().or_else(|| self.reason_to_resubscribe()) {
             return Some(reason);
         }
+        if self.publishes.needs_a_new_channel(cx) {
+            return Some(cx.timed_out(cx.options.publish_timeout));
+        }
         let is_unwanted = self.is_released || !self.closers.is_empty();
         let is_spent = matches!(self.purpose, Purpose::Fetching) && self.ledger.is_empty();
         let needs_closing = is_unwanted || is_spent || cx.closing && self.ledger.was_used();

@@ -39,6 +39,7 @@ impl Publishes {
             self.admitted += 1;
         }
         (self.sequence, self.last_returned) = (None, 0);
+        self.is_clogged = false;
         self.admit(cx);
     }
 
@@ -69,6 +70,7 @@ impl Publishes {
                 slot.conclude(Err(failure(slot.publish(), &cause)), cx);
             }
         }
+        self.is_clogged = self.has_half_timed_out(cx);
         let mut any_unsent = false;
         while let Some(id) = self.unsent.pop_front_if(|id| is_due(self.slots[id.0].publish(), cx)) {
             self.give_up(id, &cause, cx);
@@ -76,6 +78,16 @@ impl Publishes {
         }
         self.admit(cx);
         any_unsent
+    }
+
+    /// Whether messages whose results are given fill half of the room.
+    fn has_half_timed_out(&self, cx: &Context) -> bool {
+        let sent = self.sent.iter().map(|(_, id)| &self.slots[id.0]);
+        let given_up = sent.filter(|slot| !slot.is_open() && slot.publish().is_overdue(cx.now));
+        let (count, bytes) = given_up.fold((0, 0), |(count, bytes), slot| {
+            (count + 1, bytes + slot.publish().message.size())
+        });
+        count > cx.options.max_pending_messages / 2 || bytes > cx.options.max_pending_bytes / 2
     }
 
     fn give_up(&mut self, id: PublishId, cause: &Error, cx: &mut Context) {

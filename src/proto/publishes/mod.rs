@@ -69,6 +69,8 @@ pub struct Publishes {
     last_returned: u64,
     /// The message that nothing may follow until it is answered.
     alone: Option<PublishId>,
+    /// Whether, at the last sweep, half of the room was held by messages that had timed out.
+    is_clogged: bool,
     /// Absent on a plain channel, which does as it is told.
     vetting: Option<Vetting>,
 }
@@ -85,6 +87,13 @@ impl Publishes {
     /// Whether any result is still open. A message that has timed out may linger unanswered.
     pub fn is_pending(&self) -> bool {
         !self.unsent.is_empty() || self.awaits_confirms()
+    }
+
+    /// A queue that has stopped answering would in the end keep out the messages for all others.
+    /// Only a new channel frees their room.
+    pub fn needs_a_new_channel(&self, cx: &Context) -> bool {
+        let is_full = self.admitted < self.unsent.len();
+        self.is_clogged && is_full && self.vetting.is_some() && cx.blocked.is_none()
     }
 
     pub fn next_ticket(&self) -> Ticket {

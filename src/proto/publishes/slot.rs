@@ -53,6 +53,10 @@ impl Publish {
     pub fn new(method: BytesMut, message: Message, fingerprint: Fingerprint) -> Self {
         Self { method, message, fingerprint, deadline: None, was_written: false, strikes: 0 }
     }
+
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now)
+    }
 }
 
 impl Slot {

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use leveret::{Backoff, Builder, Confirm, ErrorKind, Message, Queue, QueueSpec, ReplyCode};
 use tokio::sync::watch;
 
-use super::rig::{Rig, number_of, numbers, padded};
+use super::rig::{Rig, SECOND, number_of, numbers, padded};
 use crate::support::{Peer, RawClient, Session, eventually, eventually_eq, in_time, method};
 
 async fn submit_all(queue: &Queue, texts: &[String]) -> Vec<Confirm> {
@@ -63,6 +63,29 @@ async fn without_resending_written_messages_are_unknown_and_the_rest_go_on() {
     assert_eq!(kinds, [[Some(ErrorKind::Unknown); 5], [None; 5]].concat());
     assert_eq!(rig.drain("jobs").await[1..], numbers(10)[5..]);
     assert_eq!(rig.client.counters().resent, 0);
+}
+
+/// As when a quorum queue has lost its majority.
+#[tokio::test]
+async fn messages_that_are_never_answered_do_not_keep_out_later_ones() {
+    let peer = Peer::listen().await;
+    let builder = leveret::Client::builder().url(peer.url()).max_pending_messages(4);
+    let connect = builder.publish_timeout(SECOND).connect();
+    let (client, mut session) = tokio::join!(connect, peer.accept());
+    let nameless = client.unwrap().default_exchange();
+    let ignore_four = async {
+        for _ in 0..4 {
+            session.next_publish().await;
+        }
+    };
+    let (stuck, ()) = tokio::join!(nameless.publish_batch([("stuck", ""); 4]), ignore_four);
+    assert!(stuck.into_iter().all(|result| result.unwrap_err().kind() == ErrorKind::Unknown));
+
+    let confirm_on_a_new_channel = async {
+        let publish = session.next_publish().await;
+        session.ack(publish.channel, 1, false).await;
+    };
+    tokio::join!(nameless.publish("healthy", "").map(Result::unwrap), confirm_on_a_new_channel);
 }
 
 #[tokio::test]

@@ -227,6 +227,28 @@ async fn a_stream_consumer_resumes_at_its_oldest_unsettled_message() {
 }
 
 #[tokio::test]
+async fn a_queue_opened_by_its_bare_name_resumes_whether_or_not_its_offsets_are_real() {
+    for spec in [QueueSpec::stream("q"), QueueSpec::classic("q"), QueueSpec::quorum("q")] {
+        let rig = Rig::new().await;
+        let _typed = rig.client.queue(spec).await.unwrap();
+        let queue = rig.client.queue("q").await.unwrap();
+        let mut consumer = queue.consume().await.unwrap();
+        for number in 0..3 {
+            let moved =
+                leveret::Message::text(number.to_string()).header("x-stream-offset", number);
+            queue.publish(moved).await.unwrap();
+        }
+        receive(&mut consumer, "0").await;
+        let _unsettled = next(&mut consumer).await;
+
+        rig.proxy.cut();
+        rig.recovers(2).await;
+
+        receive(&mut consumer, "1").await;
+    }
+}
+
+#[tokio::test]
 async fn ten_thousand_queue_handles_come_through_a_cut() {
     const QUEUES: usize = 100;
     let rig = Rig::new().await;
