@@ -104,6 +104,10 @@ impl Calls {
         self.unsent.push_front(Call { request, asker, turn: Ticket::default() });
     }
 
+    pub fn is_next(&self, method: MethodId) -> bool {
+        self.unsent.front().is_some_and(|call| call.request.id == method)
+    }
+
     /// The turn of the next request, which no publish may overtake.
     pub fn next_turn(&self) -> Option<Ticket> {
         self.unsent.front().map(|call| call.turn)

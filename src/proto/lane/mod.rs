@@ -237,7 +237,7 @@ impl Lane {
         let (Channel::Opening(number) | Channel::Open(number)) = self.channel else { return };
         self.ledger.stage(number, out, cx.now);
         self.start_consumers(cx);
-        while self.ended.is_none() {
+        while self.ended.is_none() || self.calls.is_next(ChannelOpen::ID) {
             self.publishes.stage(number, self.calls.next_turn(), out, cx);
             let Some(request) = self.calls.next(self.publishes.oldest_unsent(), cx) else { break };
             out.encoded_method(number, &request.payload);

@@ -106,14 +106,7 @@ async fn a_delay_that_cannot_work_is_refused_and_declares_nothing() {
 
 #[tokio::test]
 async fn messages_for_a_missing_destination_are_kept_and_hold_up_no_other() {
-    let broker = Broker::exclusive().await;
-    let set_retry = async |milliseconds: u32| {
-        let key = "dead_letter_worker_publisher_confirm_timeout";
-        broker.eval(&format!("application:set_env(rabbit, {key}, {milliseconds})")).await;
-    };
-    set_retry(500).await;
-    let vhost = broker.vhost().await;
-    let client = leveret::connect(vhost.url()).await.unwrap();
+    let (vhost, client) = connect().await;
     let events = client.exchange(ExchangeSpec::direct("events")).await.unwrap();
     let [gone, other] = both_types(&client).await;
     gone.publish_after(MAX_DELAY, "much later").await.unwrap();
@@ -135,7 +128,6 @@ async fn messages_for_a_missing_destination_are_kept_and_hold_up_no_other() {
 
     client.queue(QueueSpec::classic("classic").bind("events", "unbound")).await.unwrap();
     expect_counts(&vhost, "classic", 41, 0).await;
-    set_retry(180_000).await;
 }
 
 #[tokio::test]
