@@ -73,8 +73,7 @@ async fn charge(job: Job, reminders: Queue) -> Result<(), Failure> {
 
 async fn remind(job: Job) -> Result<(), Failure> {
     let Reminder { invoice } = job.json().map_err(Failure::permanent)?;
-    let request = job.header(REQUEST_ID)?;
-    let request = request.as_ref().and_then(|id| id.as_str()).unwrap_or("none");
+    let request = job.header(REQUEST_ID)?.unwrap_or("none".into());
     println!("reminder for invoice {invoice}, from {request}");
     Ok(())
 }

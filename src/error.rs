@@ -154,6 +154,11 @@ impl Error {
             || self.says(ReplyCode::ACCESS_REFUSED, "in exclusive use")
     }
 
+    /// The stream's replica on this node is still starting, or else there is none.
+    pub(crate) fn lacks_replica(&self) -> bool {
+        self.says(ReplyCode::PRECONDITION_FAILED, "does not have a running replica")
+    }
+
     /// The broker gives these codes only as it closes a connection.
     pub(crate) fn cost_the_connection(&self) -> bool {
         self.code().is_some_and(|code| code.0 >= 500)
@@ -164,7 +169,7 @@ impl Error {
         match self.code() {
             Some(ReplyCode::NOT_FOUND) => !self.is_missing(),
             Some(ReplyCode::INTERNAL_ERROR) => !self.says(ReplyCode::INTERNAL_ERROR, "deprecated"),
-            code => code == Some(ReplyCode::RESOURCE_ERROR),
+            code => code == Some(ReplyCode::RESOURCE_ERROR) || self.lacks_replica(),
         }
     }
 

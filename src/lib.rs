@@ -37,8 +37,8 @@ mod proto;
 mod wire;
 
 pub use client::{
-    Builder, Channel, Client, Confirm, ConsumeOptions, Consumer, Delivery, Events, Exchange,
-    ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect, testing,
+    BatchResults, Builder, Channel, Client, Confirm, ConsumeOptions, Consumer, Delivery, Events,
+    Exchange, ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect, testing,
 };
 pub use config::{Backoff, Credentials, Mechanism, Pem};
 pub use endpoint::Endpoint;

@@ -10,6 +10,7 @@ macro_rules! pages {
 // `jobs.md` and `endpoints.md` are the rustdoc of their modules, and are tested there.
 pages! {
     readme: "../README.md",
+    usage: "../docs/usage.md",
     architecture: "../docs/architecture.md",
     guarantees: "../docs/guarantees.md",
     performance: "../docs/performance.md",

@@ -6,7 +6,11 @@ use std::path::{Path, PathBuf};
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The sources that take pages in.
-const LISTS: [&str; 2] = [include_str!("../src/manual.rs"), include_str!("../src/jobs/mod.rs")];
+const LISTS: [&str; 3] = [
+    include_str!("../src/manual.rs"),
+    include_str!("../src/endpoint/mod.rs"),
+    include_str!("../src/jobs/mod.rs"),
+];
 
 /// The README and the pages, relative to the root.
 fn pages() -> Vec<String> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::declared::{Declared, binding};
 use super::publish::Outlet;
-use super::{Client, Confirm, ConsumeOptions, Consumer, ExchangeSpec, QueueSpec};
+use super::{BatchResults, Client, Confirm, ConsumeOptions, Consumer, ExchangeSpec, QueueSpec};
 use crate::error::{Error, Result};
 use crate::proto::{Blueprint, EntityKind};
 use crate::wire::{Message, Name, Table};
@@ -81,12 +81,12 @@ impl Exchange {
 
     /// Publishes pairs of routing key and message, with a result for each; see
     /// [`Queue::publish_batch`](crate::Queue::publish_batch).
-    pub async fn publish_batch<K: AsRef<[u8]>, M: Into<Message>>(
+    pub fn publish_batch<K: AsRef<[u8]> + Send, M: Into<Message>>(
         &self,
-        messages: impl IntoIterator<Item = (K, M)>,
-    ) -> Vec<Result<()>> {
+        messages: impl IntoIterator<IntoIter: Send, Item = (K, M)>,
+    ) -> impl Future<Output = BatchResults> + Send {
         let messages = messages.into_iter().map(|(key, message)| (key, message.into()));
-        self.outlet().publish_batch(messages).await
+        self.outlet().publish_batch(messages)
     }
 
     /// Publishes without waiting for the result; see

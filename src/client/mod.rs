@@ -1,5 +1,6 @@
 //! The handles that users hold.
 
+mod batch_results;
 mod builder;
 mod channel;
 mod connection;
@@ -17,6 +18,7 @@ mod queue;
 mod queue_spec;
 pub mod testing;
 
+pub use batch_results::BatchResults;
 pub use builder::Builder;
 pub use channel::{Channel, Returned};
 pub use connection::{Client, connect};

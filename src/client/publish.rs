@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tokio::task::coop;
 
+use super::BatchResults;
 use super::lane::Lane;
 use crate::error::{Error, Result};
 use crate::proto::{Abandon, PublishId, Status};
@@ -120,7 +121,7 @@ impl Outlet<'_> {
     pub async fn publish_batch<K: AsRef<[u8]>>(
         self,
         messages: impl Iterator<Item = (K, Message)>,
-    ) -> Vec<Result<()>> {
+    ) -> BatchResults {
         let mut batch =
             Batch { results: Vec::with_capacity(messages.size_hint().0), ..Batch::default() };
         for (key, message) in messages {
@@ -136,7 +137,7 @@ impl Outlet<'_> {
         while let Some(submitted) = batch.pending.pop_front() {
             batch.results.push(async { submitted?.await }.await);
         }
-        batch.results
+        BatchResults(batch.results)
     }
 }
 

@@ -7,7 +7,7 @@ use super::declared::{Declared, binding};
 use super::lane::{Lane, read};
 use super::links::Role;
 use super::publish::Outlet;
-use super::{Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueSpec};
+use super::{BatchResults, Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueSpec};
 use crate::error::{Error, Result};
 use crate::proto::{EntityKind, OnLoss, Purpose, Reply, Request};
 use crate::wire::method::{BasicGet, QueuePurge};
@@ -117,13 +117,17 @@ impl Queue {
     /// # Cancel safety
     ///
     /// If dropped, the messages that are not yet written never will be.
-    pub async fn publish_batch(
+    // Stating `Send` spares a spawned task from proving it of a borrowing closure, which rustc cannot.
+    pub fn publish_batch(
         &self,
-        messages: impl IntoIterator<Item: Into<Message>>,
-    ) -> Vec<Result<()>> {
-        let key = self.key();
-        let messages = messages.into_iter().map(|message| (key.short(), message.into()));
-        self.outlet().publish_batch(messages).await
+        messages: impl IntoIterator<IntoIter: Send, Item: Into<Message>>,
+    ) -> impl Future<Output = BatchResults> + Send {
+        let messages = messages.into_iter();
+        async move {
+            let key = self.key();
+            let messages = messages.map(|message| (key.short(), message.into()));
+            self.outlet().publish_batch(messages).await
+        }
     }
 
     /// Publishes without waiting for the result, so `Ok` does **not** mean that the message

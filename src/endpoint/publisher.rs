@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Endpoint;
-use crate::{Client, Confirm, Exchange, Message, Queue, Result};
+use crate::{BatchResults, Client, Confirm, Exchange, Message, Queue, Result};
 
 /// Publishes to an [`Endpoint`], and keeps its exchange, queue and binding on the broker. Clones
 /// are cheap.
@@ -79,12 +79,12 @@ impl Publisher {
 
     /// Publishes messages in order, pipelined, with a result for each; see
     /// [`Queue::publish_batch`]. It waits for the confirms even with `delayed_ack`.
-    pub async fn publish_batch(
+    pub fn publish_batch(
         &self,
-        messages: impl IntoIterator<Item: Into<Message>>,
-    ) -> Vec<Result<()>> {
+        messages: impl IntoIterator<IntoIter: Send, Item: Into<Message>>,
+    ) -> impl Future<Output = BatchResults> + Send {
         let addressed = messages.into_iter().map(|it| (self.key(), self.prepare(it.into())));
-        self.exchange.publish_batch(addressed).await
+        self.exchange.publish_batch(addressed)
     }
 
     fn key(&self) -> &str {

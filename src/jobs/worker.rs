@@ -31,14 +31,18 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Worker {
     queue: Queue,
     policy: Policy,
-    shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
+    shutdown: Signal,
+    abort: Signal,
 }
+
+type Signal = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 impl Queue {
     /// Starts on the settings for a [`Worker`]. The queue needs no special arguments, but must not
     /// be a stream.
     pub fn worker(&self) -> Worker {
-        Worker { queue: self.clone(), policy: Policy::default(), shutdown: Box::pin(pending()) }
+        let (shutdown, abort) = (Box::pin(pending()), Box::pin(pending()));
+        Worker { queue: self.clone(), policy: Policy::default(), shutdown, abort }
     }
 }
 
@@ -87,13 +91,19 @@ impl Worker {
         Self { shutdown: Box::pin(async { _ = signal.await }), ..self }
     }
 
+    /// Like [`shutdown_on`](Self::shutdown_on), but aborts the running jobs at once. Unlike dropping
+    /// [`run`](Self::run), this can never be taken for a crash.
+    pub fn abort_on(self, signal: impl Future + Send + 'static) -> Self {
+        Self { abort: Box::pin(async { _ = signal.await }), ..self }
+    }
+
     /// How long a shutdown waits for the running jobs: 30 s by default.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.policy.shutdown_timeout = Some(timeout);
         self
     }
 
-    /// Replaces all settings so far, other than the shutdown signal.
+    /// Replaces all settings so far, other than the signals.
     pub fn policy(self, policy: Policy) -> Self {
         Self { policy, ..self }
     }
@@ -124,7 +134,7 @@ impl Worker {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<Failure>,
     {
-        let Self { queue, policy, mut shutdown } = self;
+        let Self { queue, policy, mut shutdown, mut abort } = self;
         let concurrency = policy.concurrency.unwrap_or(CONCURRENCY);
         if concurrency == 0 {
             return Err(Error::invalid("the concurrency must be at least 1"));
@@ -134,15 +144,20 @@ impl Worker {
         let limit = policy.timeout.unwrap_or(TIMEOUT);
         let crew = Crew::new(handler, limit, Courier::new(queue, &policy).await?);
         let mut shift = Shift::new(crew, concurrency, prefetch);
+        let mut patience = policy.shutdown_timeout.unwrap_or(SHUTDOWN_TIMEOUT);
         let ending = {
             let mut work = pin!(shift.work());
             poll_fn(|cx| match shutdown.as_mut().poll(cx) {
                 Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending if abort.as_mut().poll(cx).is_ready() => {
+                    patience = Duration::ZERO;
+                    Poll::Ready(Ok(()))
+                }
                 Poll::Pending => work.as_mut().poll(cx),
             })
             .await
         };
-        let summary = shift.end(policy.shutdown_timeout.unwrap_or(SHUTDOWN_TIMEOUT)).await;
+        let summary = shift.end(patience).await;
         ending.map(|()| summary)
     }
 }

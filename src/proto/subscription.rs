@@ -20,9 +20,9 @@ use crate::wire::{EncodedTable, Name, Table, Value};
 const UNLIMITED_MESSAGES: usize = 65_536;
 const UNLIMITED_BYTES: usize = 256 << 20;
 
-/// How long a consumer waits for another connection to let go of its queue. The broker drops a
-/// dead one after three heartbeats, and its own default is a minute.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5 * 60);
+/// How long a consumer waits for a stream to start, or for another connection to let go of its
+/// queue. The broker drops a dead one after three heartbeats, and its own default is a minute.
+const PATIENCE: Duration = Duration::from_secs(5 * 60);
 
 /// The consume argument that says where to start, and the header that says where a message lies.
 pub const STREAM_OFFSET: &str = "x-stream-offset";
@@ -252,13 +252,13 @@ impl Subscription {
         let since = *self.failing_since.get_or_insert(cx.now);
         // The offsets were left over from a stream that the messages had been moved out of.
         let was_no_stream = error.code() == Some(ReplyCode::PRECONDITION_FAILED)
-            && !self.reads_stream()
+            && !(self.reads_stream() || error.lacks_replica())
             && self.consume.arguments.remove(STREAM_OFFSET).is_some();
         self.may_be_stream &= !was_no_stream;
         let retry = match self.starter {
             // An auto-delete queue goes with its last consumer, while its handle lives on.
             Some(_) => can_repair && self.failures == 0,
-            None if error.is_locked() => cx.now < later(since, LOCK_PATIENCE),
+            None if error.is_locked() || error.lacks_replica() => cx.now < later(since, PATIENCE),
             None => was_no_stream || can_repair || error.is_retryable(),
         };
         if retry { self.pause(cx) } else { self.end(Err(error), cx) }

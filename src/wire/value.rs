@@ -1,5 +1,7 @@
 //! The values that a field table can hold.
 
+use std::fmt;
+
 use bytes::Bytes;
 
 use super::table::Table;
@@ -79,6 +81,21 @@ impl Value {
             Self::U32(number) => Some(number.into()),
             Self::I64(number) => Some(number),
             _ => None,
+        }
+    }
+}
+
+/// Text, numbers and booleans as people write them, and other values as `Debug` has them.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.as_i64()) {
+            (_, Some(number)) => number.fmt(f),
+            (Self::Text(text), _) => String::from_utf8_lossy(text).fmt(f),
+            (Self::Bool(flag), _) => flag.fmt(f),
+            (Self::F32(number), _) => number.fmt(f),
+            (Self::F64(number), _) => number.fmt(f),
+            (Self::Timestamp(seconds), _) => seconds.fmt(f),
+            _ => write!(f, "{self:?}"),
         }
     }
 }

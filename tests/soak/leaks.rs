@@ -49,7 +49,7 @@ async fn short_lived_consumers_leave_nothing_behind() {
     let client = leveret::connect(vhost.url()).await.unwrap();
     let queue = client.queue(QueueSpec::classic("jobs")).await.unwrap();
     let messages = (0..100).map(|_| Message::text("job").transient());
-    queue.publish_batch(messages).await.into_iter().for_each(Result::unwrap);
+    queue.publish_batch(messages).await.into_result().unwrap();
 
     levels_off("consumers", size("SOAK_CONSUMERS", 500), 256 << 10, async |count| {
         for _ in 0..count {

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::session::BrokerFlags;
-use crate::{check, console, consume, failure, publish, relay, work};
+use crate::{check, console, consume, failure, publish, relay, revive, work};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +36,8 @@ pub enum Command {
     Move(relay::Args),
     /// Run a command for each job, with retries and dead letters
     Work(work::Args),
+    /// Send dead letters back to the queues that they failed in, with their attempts reset
+    Revive(revive::Args),
     /// Show what the broker says of itself and of a queue
     Check(check::Args),
     /// Print the completion script for a shell

@@ -16,6 +16,7 @@ mod progress;
 mod properties;
 mod publish;
 mod relay;
+mod revive;
 mod session;
 mod window;
 mod work;
@@ -57,6 +58,7 @@ async fn dispatch(command: Command, session: &Session) -> Result<()> {
         Command::Consume(args) => consume::run(&args, session).await,
         Command::Move(args) => relay::run(&args, session).await,
         Command::Work(args) => work::run(&args, session).await,
+        Command::Revive(args) => revive::run(&args, session).await,
         Command::Check(args) => check::run(&args, session).await,
         Command::Completions { shell } => print_completions(shell),
     }

@@ -56,8 +56,10 @@ pub async fn run(args: &Args, session: &Session) -> Result<()> {
 }
 
 fn endpoint(flag: &str, url: &str) -> Result<Endpoint> {
-    let checked = url.parse().and_then(|endpoint: Endpoint| endpoint.check().map(|()| endpoint));
-    checked.map_err(|error| Failure::usage(format!("{flag}: {error}")))
+    let mistake = |error, hint| Failure::usage(format!("{flag}: {error}{hint}"));
+    let endpoint: Endpoint = url.parse().map_err(|error| mistake(error, ""))?;
+    endpoint.check().map_err(|error| mistake(error, "; the URL takes ?queue=Q or ?exchange=X"))?;
+    Ok(endpoint)
 }
 
 async fn is_same_queue(

@@ -5,11 +5,15 @@ use std::time::Duration;
 use leveret::{Builder, Client};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::failure::{Failure, Result};
 
 /// How long a command that is ending waits for the broker.
 pub const GRACE: Duration = Duration::from_secs(10);
+
+/// A signal that is repeated this soon counts once: `timeout` signals a child and then its group.
+const ECHO: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]
@@ -36,6 +40,7 @@ impl Session {
             tokio::spawn(async move {
                 while signal.recv().await.is_some() {
                     counter.send_modify(|count| *count += 1);
+                    _ = timeout(ECHO, async { while signal.recv().await.is_some() {} }).await;
                 }
             });
         }

@@ -1,9 +1,10 @@
 //! `leveret work`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::future::pending;
 use std::io;
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +14,7 @@ use leveret::jobs::{Job, Policy, Summary};
 use leveret::{Backoff, Client};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
-use tokio::sync::mpsc;
+use tokio::sync::watch;
 
 use crate::endpoint::EndpointFlags;
 use crate::failure::Result;
@@ -40,6 +41,9 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "1s")]
     #[arg(value_parser = humantime::parse_duration)]
     retry_delay: Duration,
+    /// Kill a command that runs for longer, as a failed attempt [default: 25m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    time_limit: Option<Duration>,
     /// Where a job goes after its last attempt [default: <queue>.dead]
     #[arg(long, value_name = "QUEUE")]
     dead_letter: Option<String>,
@@ -63,24 +67,35 @@ pub async fn run(args: &Args, session: &Session) -> Result<()> {
             .or(is_prefetch_set.then_some(endpoint.prefetch_count)),
         max_attempts: Some(args.max_attempts.get()),
         backoff: Some(Backoff::new(args.retry_delay, args.retry_delay.max(LONGEST_RETRY_DELAY))),
+        timeout: args.time_limit,
         dead_letter: args.dead_letter.clone(),
         ..Policy::default()
     };
     let work = async |client: &Client| {
         let queue = session.prepare(endpoint.queue_on(client)).await?;
-        let (alarm, mut unusable) = mpsc::unbounded_channel();
+        let (alarm, unusable) = watch::channel(None);
         let (command, done) = (args.command.clone(), Progress::start("done", false));
         let runner = Arc::new(Runner { command, done, retries: 0.into(), alarm });
         let handler = runner.clone();
         let worker = queue.worker().policy(policy).shutdown_on(session.stopped());
-        tokio::select! {
-            summary = worker.run(move |job| handler.clone().attempt(job)) => runner.verdict(summary?),
-            Some(error) = unusable.recv() => {
-                Err(format!("cannot run {}: {error}", args.command[0].display()).into())
-            }
-        }
+        let mut watcher = unusable.clone();
+        let worker = worker.abort_on(async move { watcher.changed().await });
+        let summary = worker.run(move |job| handler.clone().attempt(job)).await?;
+        let cause = unusable.borrow().as_ref().map(|error| explain(&args.command[0], error));
+        cause.map_or_else(|| runner.verdict(summary), |cause| Err(cause.into()))
     };
     session.connected(endpoint.builder(), work).await
+}
+
+/// The system says "not found" of a script that is there, too.
+fn explain(program: &OsStr, error: &io::Error) -> String {
+    let is_here = error.kind() == io::ErrorKind::NotFound && Path::new(program).is_file();
+    let hint = match (is_here, program.as_encoded_bytes().contains(&b'/')) {
+        (false, _) => "",
+        (true, false) => "; put ./ before the name of a file in this folder",
+        (true, true) => "; its #! line names no program, or ends with a Windows line break",
+    };
+    format!("cannot run {}: {error}{hint}", program.display())
 }
 
 struct Runner {
@@ -89,7 +104,7 @@ struct Runner {
     retries: AtomicU64,
     /// A command that cannot be started is no fault of the job's. It ends the worker, which would
     /// otherwise dead-letter the whole queue.
-    alarm: mpsc::UnboundedSender<io::Error>,
+    alarm: watch::Sender<Option<io::Error>>,
 }
 
 impl Runner {
@@ -99,7 +114,7 @@ impl Runner {
             Ok(status) if status.success() => self.done.advance(1),
             Ok(status) => return Err(format!("the command ended with {status}")),
             Err(error) => {
-                self.alarm.send(error).ok();
+                self.alarm.send_replace(Some(error));
                 pending().await
             }
         }

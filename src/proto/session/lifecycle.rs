@@ -143,7 +143,11 @@ impl Session {
                 cx.timer.wake_at(time);
                 (self.phase, self.is_recovering) = (Phase::Waiting(time), true);
             }
-            Err(error) if self.broker.is_none() => self.end(error, Ok(())),
+            Err(error) if self.broker.is_none() => {
+                self.end(error, Ok(()));
+                // Whoever waited for the connection has the error, and the other session tells.
+                self.cx.events.clear();
+            }
             Err(error) => {
                 let gave_up = Error::new(ErrorKind::Closed, "the client has stopped reconnecting");
                 let is_refusal =

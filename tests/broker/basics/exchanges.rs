@@ -135,8 +135,8 @@ async fn handles_and_their_futures_move_between_threads() {
         let exchange = shared(client.exchange("amq.fanout").await?);
         let queue = shared(client.queue(QueueSpec::named("q").bind("amq.fanout", "")).await?);
         let mut consumer = shared(exchange.subscribe(["#"]).await?);
-        queue.publish_batch(["0"]).await.remove(0)?;
-        exchange.publish_batch([("", "1")]).await.remove(0)?;
+        queue.publish_batch(["0"]).await.into_result()?;
+        exchange.publish_batch([("", "1")]).await.into_result()?;
         shared(shared(client.channel().await?).submit("", "q", "2").await?).await?;
         shared(next(&mut consumer).await).ack()?;
         client.close().await

@@ -70,7 +70,7 @@ async fn a_bad_message_in_a_batch_fails_alone_and_is_handed_back() {
     let invalid = Message::text("B").correlation_id("x".repeat(300));
     let forged = Message::text("E").user_id("someone-else");
     let batch = ["A".into(), invalid, "C".into(), "D".into(), forged, "F".into()];
-    let [a, b, c, d, e, f] = queue.publish_batch(batch).await.try_into().unwrap();
+    let [a, b, c, d, e, f] = queue.publish_batch(batch).await.to_vec().try_into().unwrap();
 
     [a, c, d, f].into_iter().for_each(Result::unwrap);
     let (b, e) = (fails(b, ErrorKind::Invalid, "correlation_id"), refused(e, 406, "user_id"));
@@ -86,7 +86,7 @@ async fn bodies_of_every_size_around_a_frame_arrive_whole() {
     let queue = rig.queue("q").await;
     let sizes = [0, 1, 131_063, 131_064, 131_065, 262_128, 3 << 20];
     let bodies = sizes.map(|size| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>());
-    queue.publish_batch(bodies.clone()).await.into_iter().for_each(Result::unwrap);
+    queue.publish_batch(bodies.clone()).await.into_result().unwrap();
     let mut consumer = queue.consume().await.unwrap();
     for body in &bodies {
         assert!(next(&mut consumer).await.body() == body);

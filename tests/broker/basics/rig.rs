@@ -35,7 +35,7 @@ impl Rig {
     /// A queue that holds the messages "0", "1" and so on.
     pub async fn filled(&self, spec: impl Into<QueueSpec>, count: usize) -> Queue {
         let queue = self.queue(spec).await;
-        queue.publish_batch(numbers(0..count)).await.into_iter().for_each(Result::unwrap);
+        queue.publish_batch(numbers(0..count)).await.into_result().unwrap();
         queue
     }
 

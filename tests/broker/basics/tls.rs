@@ -31,7 +31,7 @@ async fn assert_carries_messages(builder: Builder) {
     assert!(client.broker().tls);
     let queue = client.queue("secure").await.unwrap();
     let mut consumer = queue.consume().await.unwrap();
-    queue.publish_batch(numbers(0..200)).await.into_iter().for_each(Result::unwrap);
+    queue.publish_batch(numbers(0..200)).await.into_result().unwrap();
     assert_eq!(ack_next(&mut consumer, 200).await, numbers(0..200));
     client.close().await.unwrap();
 }

@@ -37,7 +37,7 @@ async fn a_password_is_never_shown() {
         (format!("leveret check --url '{url}?qeue=a'"), 2, "the keys are queue,"),
         (format!("leveret check --url {url}/a/b"), 2, "not valid"),
         (format!("leveret check {url}"), 2, "unexpected argument"),
-        (format!("leveret publish -q q {url}"), 1, "cannot be read"),
+        (format!("leveret publish -q q {url}"), 2, "the arguments are files"),
         (format!("leveret move --from {url} --to {url}"), 2, "--from: neither"),
         (format!("RABBITMQ_URL={url} leveret publish --help"), 0, ""),
     ] {

@@ -56,7 +56,34 @@ async fn a_signal_lets_the_running_job_finish() {
 async fn a_command_that_cannot_start_fails_no_job() {
     let rig = Rig::new().await;
     rig.fill("q", 1..=3).await;
-    rig.run("work -q q --max-attempts 1 -- ./typo").await.failure(1, &["cannot run ./typo"]);
-    eventually_eq("the jobs", 3, async || rig.vhost.ready("q").await).await;
-    assert_eq!(rig.vhost.queues().await, ["q"]);
+    // As a supervisor would, often enough for crashes to dead-letter them.
+    for _ in 0..8 {
+        rig.run("work -q q --max-attempts 1 -- ./typo").await.failure(1, &["cannot run ./typo"]);
+        eventually_eq("the jobs", 3, async || rig.vhost.ready("q").await).await;
+    }
+    assert!(!rig.vhost.queues().await.contains(&"q.dead".into()));
+}
+
+#[tokio::test]
+async fn a_script_that_is_there_but_not_found_gets_a_hint() {
+    let rig = Rig::new().await;
+    rig.fill("q", 1..=1).await;
+    rig.write("job", "#!/bin/sh\r\ntrue\r\n");
+    let made_executable = rig.shell("chmod +x job && leveret work -q q -- ./job");
+    made_executable.end().await.failure(1, &["Windows line break"]);
+    rig.run("work -q q -- job").await.failure(1, &["put ./ before"]);
+}
+
+#[tokio::test]
+async fn a_command_over_its_time_limit_fails_and_its_job_can_be_revived() {
+    let rig = Rig::new().await;
+    rig.raw().await.declare_queue("q.dead").await;
+    rig.fill("q", 1..=1).await;
+    let work = rig.start("work -q q --max-attempts 1 --time-limit 100ms -- sleep 600");
+    eventually_eq("dead letters", 1, async || rig.vhost.ready("q.dead").await).await;
+    work.signal("TERM").await;
+    work.end().await.failure(1, &["timed out", "1 dead-lettered"]);
+
+    assert_eq!(rig.run("revive -q q.dead").await.success(), "1 sent back\n");
+    assert_eq!(rig.bodies("q").await, ["1"]);
 }

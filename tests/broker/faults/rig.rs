@@ -102,7 +102,7 @@ pub fn numbers(count: usize) -> Vec<String> {
 }
 
 pub async fn fill(queue: &Queue, count: usize) {
-    queue.publish_batch(numbers(count)).await.into_iter().for_each(Result::unwrap);
+    queue.publish_batch(numbers(count)).await.into_result().unwrap();
 }
 
 /// A message of `size` bytes, whose [`number_of`] is `number`.

@@ -38,7 +38,7 @@ async fn every_job_ends_done_or_dead_lettered_through_kills() {
     let queues = both_types(&client).await;
     for (parity, queue) in queues.iter().enumerate() {
         let own = (0..jobs).filter(|job| job / 6 % 2 == parity).map(|job| job.to_string());
-        queue.publish_batch(own).await.into_iter().for_each(Result::unwrap);
+        queue.publish_batch(own).await.into_result().unwrap();
     }
     let dead_letters = client.queue(QueueSpec::quorum("dead")).await.unwrap();
     let start = |which: usize| Process::start(TEST, &vhost.url(), &queues[which].name());

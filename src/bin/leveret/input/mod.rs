@@ -12,6 +12,7 @@ use std::{mem, thread};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
+use crate::failure::Failure;
 use text::Text;
 
 /// Stands for standard input among the files.
@@ -47,6 +48,15 @@ impl Place {
             (path, None) => path.display().to_string(),
         }
     }
+}
+
+/// Finding out half-way would have the next run send the earlier files again.
+pub fn check_exists(path: &Path) -> Result<(), Failure> {
+    let error = path.metadata().err().filter(|_| path != STANDARD_INPUT);
+    error.map_or(Ok(()), |error| {
+        let hint = "the arguments are files, and a message is given on standard input";
+        Err(Failure::usage(format!("{}: {error}; {hint}", path.display())))
+    })
 }
 
 /// Reads `files` in turn, a little ahead of the receiver. No item is longer than `limit` bytes.

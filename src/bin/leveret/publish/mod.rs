@@ -31,6 +31,9 @@ pub async fn run(args: &Args, session: &Session) -> Result<()> {
     let endpoint = args.endpoint.resolve(session)?;
     let mut router = Router::new(args, &endpoint)?;
     let composer = Composer::new(args).map_err(Failure::usage)?;
+    if matches!(args.on_error, OnError::Stop) {
+        args.files.iter().try_for_each(|path| input::check_exists(path))?;
+    }
     let failed_file = args.failed.as_deref().map(|path| FailedFile::create(path, args.format));
     let failed_file = failed_file.transpose()?;
     let is_typed = stdin().is_terminal() && args.files.iter().any(|path| path == STANDARD_INPUT);
