@@ -89,6 +89,7 @@ async fn a_consumer_waits_for_its_stream_to_start_after_a_reconnect() {
         let consume = session.serve_until(method::BASIC_CONSUME).await;
         let text = "stream queue 'log' does not have a running replica on the local node";
         session.close_channel(consume.channel, 406, text, method::BASIC_CONSUME).await;
+        session.expect(method::CHANNEL_CLOSE_OK).await;
         let (channel, tag) = session.serve_until_consuming().await;
         session.deliver(channel, &tag, 1, &Content::new("entry")).await;
         session
