@@ -232,7 +232,7 @@ impl Subscription {
         let offset = self.next_offset.map(|offset| Value::I64(offset.cast_signed()));
         match offset.or_else(|| self.consume.stream_restart.clone()) {
             Some(start) if self.may_be_stream => {
-                _ = self.consume.arguments.insert(STREAM_OFFSET, start)
+                self.consume.arguments.insert(STREAM_OFFSET, start)
             }
             _ => _ = self.consume.arguments.remove(STREAM_OFFSET),
         }
