@@ -106,6 +106,10 @@ impl Handshake {
     /// What the server has left undone, for an error that says where the handshake stopped.
     pub fn undone(&self) -> &'static str {
         match self.awaiting {
+            // In TLS 1.3 a refusal comes only now, and a reset may overtake its alert.
+            Awaiting::Start if self.info.tls => {
+                "greet us as an AMQP broker, perhaps for want of a good client certificate"
+            }
             Awaiting::Start => "greet us as an AMQP broker",
             Awaiting::Tune => "answer the login",
             Awaiting::OpenOk => "open the virtual host",

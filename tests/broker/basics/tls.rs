@@ -118,10 +118,13 @@ async fn certificates_that_do_not_verify_are_named_as_the_cause() {
         (Client::builder().url(bare_url(&vhost)), "not trusted"),
         (trusting.clone().ca(foreign("ca.pem")), "certificate"),
         (trusting.clone().host("127.0.0.1"), "not valid for name"),
-        (trusting.client_certificate(foreign("client.pem"), foreign("client.key")), "certificate"),
     ] {
         assert!(!fails(builder.connect().await, ErrorKind::Tls, phrase).is_retryable());
     }
+    // The broker's reset may overtake its alert, so the kind varies.
+    let stranger = trusting.client_certificate(foreign("client.pem"), foreign("client.key"));
+    let error = stranger.connect().await.unwrap_err();
+    assert!(error.to_string().contains("client certificate"), "{error}");
     expect_no_tasks().await;
 }
 
