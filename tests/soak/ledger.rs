@@ -26,6 +26,8 @@ pub struct Ledger {
     submitted: usize,
     confirmed: usize,
     failed: usize,
+    /// These are published again.
+    nacks: usize,
     first_failure: Option<Error>,
     /// Confirmed, and not delivered so far.
     pub missing: usize,
@@ -56,6 +58,11 @@ impl Ledger {
                 self.first_failure.get_or_insert(error);
             }
         }
+    }
+
+    pub fn nacked(&mut self, took: Duration) {
+        self.called(took);
+        self.nacks += 1;
     }
 
     pub fn called(&mut self, took: Duration) {
@@ -121,6 +128,7 @@ impl fmt::Display for Report {
             ledger;
         let [early, middle, late] = self.usage_by_thirds();
         writeln!(f, "  confirmed             {confirmed} ({failed} failed, {resent} resent)")?;
+        writeln!(f, "  nacked and retried    {}", ledger.nacks)?;
         if let Some(error) = &ledger.first_failure {
             writeln!(f, "  first failure         {error:?}")?;
         }

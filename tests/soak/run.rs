@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use leveret::{Client, Confirm, Consumer, Queue, QueueSpec, Status};
+use leveret::{Client, Confirm, Consumer, ErrorKind, Queue, QueueSpec, Status};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -16,6 +16,7 @@ use crate::usage::Usage;
 const BODY_SIZE: usize = 100;
 /// The default, and so the most deliveries that can be unacknowledged.
 const PREFETCH: usize = 100;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A message's number, when it was submitted, and what came of that.
 type Submission = (usize, Instant, leveret::Result<Confirm>);
@@ -27,6 +28,7 @@ struct Run<'a> {
     queue: Queue,
     ledger: RefCell<Ledger>,
     submissions: mpsc::UnboundedSender<Submission>,
+    nacked: RefCell<Vec<usize>>,
 }
 
 pub async fn soak(nodes: &[Broker], plan: &Plan) -> Report {
@@ -40,12 +42,13 @@ pub async fn soak(nodes: &[Broker], plan: &Plan) -> Report {
     let consumer = queue.consume().await.unwrap();
     let (submissions, submitted) = mpsc::unbounded_channel();
     let ledger = RefCell::new(Ledger::new(plan.messages));
-    let run = Run { nodes, proxies, queue, ledger, submissions };
+    let run = Run { nodes, proxies, queue, ledger, submissions, nacked: RefCell::default() };
 
     let start = Instant::now();
     let report = tokio::select! {
         report = run.play(plan) => report,
         () = run.collect_results(submitted) => unreachable!("the run holds the sender"),
+        () = run.retry_nacked() => unreachable!("it never ends"),
         () = run.consume(consumer) => panic!("the consumer has ended"),
     };
     Report {
@@ -131,17 +134,36 @@ impl Run<'_> {
 
     async fn submit(&self, numbers: Range<usize>) {
         for number in numbers {
-            let start = Instant::now();
-            let confirm = in_time("room", self.queue.submit(body(number))).await;
+            self.send(number).await;
             self.ledger.borrow_mut().submitted();
-            self.submissions.send((number, start, confirm)).unwrap();
+        }
+    }
+
+    async fn send(&self, number: usize) {
+        let start = Instant::now();
+        let confirm = in_time("room", self.queue.submit(body(number))).await;
+        self.submissions.send((number, start, confirm)).unwrap();
+    }
+
+    /// A quorum queue may nack during an election, and a user would try again.
+    async fn retry_nacked(&self) {
+        loop {
+            sleep(RETRY_PAUSE).await;
+            for number in self.nacked.take() {
+                self.send(number).await;
+            }
         }
     }
 
     async fn collect_results(&self, mut submitted: mpsc::UnboundedReceiver<Submission>) {
         while let Some((number, start, confirm)) = submitted.recv().await {
-            let result = async { confirm?.await }.await;
-            self.ledger.borrow_mut().published(number, result, start.elapsed());
+            match async { confirm?.await }.await {
+                Err(error) if error.kind() == ErrorKind::Nacked => {
+                    self.nacked.borrow_mut().push(number);
+                    self.ledger.borrow_mut().nacked(start.elapsed());
+                }
+                result => self.ledger.borrow_mut().published(number, result, start.elapsed()),
+            }
         }
     }
 
@@ -157,7 +179,8 @@ impl Run<'_> {
 
     async fn reach(&self, description: &str, condition: impl Fn() -> bool) {
         let reached = holds_in_time(condition).await;
-        assert!(reached, "gave up waiting for {description}: {:?}", self.client());
+        let (client, counters) = (self.client(), self.client().counters());
+        assert!(reached, "gave up waiting for {description}: {client:?}, {counters:?}");
     }
 
     fn reconnects(&self) -> u64 {

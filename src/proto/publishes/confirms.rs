@@ -12,6 +12,9 @@ use crate::wire::method::BasicReturn;
 impl Publishes {
     /// An ack or a nack. They come in any order, and a range may span numbers already answered.
     pub fn confirm(&mut self, sequence: u64, multiple: bool, stored: bool, cx: &mut Context) {
+        if self.vetting.is_some() {
+            self.renewal.note_answer(stored, cx.now);
+        }
         if multiple {
             // Zero stands for everything.
             let last = if sequence == 0 { u64::MAX } else { sequence };

@@ -1,5 +1,6 @@
 //! What a lost channel or a passed deadline does to publishes.
 
+use super::renewal::Renewal;
 use super::slot::{Claim, Publish, Stage};
 use super::{PublishId, Publishes, STRIKES};
 use crate::error::{Error, ErrorKind};
@@ -39,7 +40,7 @@ impl Publishes {
             self.admitted += 1;
         }
         (self.sequence, self.last_returned) = (None, 0);
-        self.is_clogged = false;
+        (self.is_clogged, self.renewal) = (false, Renewal::Unneeded);
         self.admit(cx);
     }
 

@@ -5,6 +5,7 @@
 
 mod confirms;
 mod failures;
+mod renewal;
 mod slot;
 
 use std::collections::VecDeque;
@@ -12,6 +13,7 @@ use std::task::{Poll, Waker};
 
 use bytes::{Buf, BytesMut};
 
+use self::renewal::Renewal;
 use self::slot::{Claim, Publish, Slot, Stage};
 use super::context::{Context, remember};
 use super::later;
@@ -71,6 +73,7 @@ pub struct Publishes {
     alone: Option<PublishId>,
     /// Whether, at the last sweep, half of the room was held by messages that had timed out.
     is_clogged: bool,
+    renewal: Renewal,
     /// Absent on a plain channel, which does as it is told.
     vetting: Option<Vetting>,
 }
@@ -89,11 +92,12 @@ impl Publishes {
         !self.unsent.is_empty() || self.awaits_confirms()
     }
 
-    /// A queue that has stopped answering would in the end keep out the messages for all others.
-    /// Only a new channel frees their room.
+    /// A queue that has stopped answering would in the end keep out the messages for all others,
+    /// and only a new channel frees their room. So also when a [`Renewal`] has drained this one.
     pub fn needs_a_new_channel(&self, cx: &Context) -> bool {
         let is_full = self.admitted < self.unsent.len();
-        self.is_clogged && is_full && self.vetting.is_some() && cx.blocked.is_none()
+        let is_drained = self.renewal.is_draining() && !self.awaits_confirms();
+        (self.is_clogged && is_full && self.vetting.is_some() || is_drained) && cx.blocked.is_none()
     }
 
     pub fn next_ticket(&self) -> Ticket {
@@ -209,6 +213,9 @@ impl Publishes {
         out: &mut Outbox,
         cx: &mut Context,
     ) {
+        if self.admitted > 0 && self.renewal.holds_messages(cx) {
+            return;
+        }
         while self.admitted > 0 && out.remaining() < BATCH_BYTES && cx.blocked.is_none() {
             let id = self.unsent[0];
             if until.is_some_and(|until| self.slots[id.0].ticket >= until) || !self.may_send(id) {

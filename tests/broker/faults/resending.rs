@@ -1,7 +1,7 @@
 //! Publishes that are in flight when the connection goes.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use leveret::{Backoff, Builder, Confirm, ErrorKind, Message, Queue, QueueSpec, ReplyCode};
@@ -86,6 +86,72 @@ async fn messages_that_are_never_answered_do_not_keep_out_later_ones() {
         session.ack(publish.channel, 1, false).await;
     };
     tokio::join!(nameless.publish("healthy", "").map(Result::unwrap), confirm_on_a_new_channel);
+}
+
+/// As a channel of RabbitMQ 3.10 does if it first publishes during an election.
+#[tokio::test]
+async fn a_channel_that_nacks_slowly_and_for_ever_is_replaced() {
+    let peer = Peer::listen().await;
+    let (queue, mut session) = scripted_queue(&peer).await;
+    let broker = async {
+        let mut publish = session.next_publish().await;
+        let (broken, mut sequence) = (publish.channel, 1);
+        while publish.channel == broken {
+            tokio::time::sleep(SECOND / 4).await;
+            sequence += 1;
+            session.nack(broken, sequence, false).await;
+            publish = session.next_publish().await;
+        }
+        session.ack(publish.channel, 1, false).await;
+    };
+    let insist = |_| Box::pin(async { while queue.publish("").await.is_err() {} });
+    let first_confirm = futures_util::future::select_all((0..8).map(insist));
+
+    in_time("a confirm", async { tokio::join!(broker, first_confirm) }).await;
+
+    assert_eq!((queue.client().counters().resent, queue.client().counters().reconnects), (0, 0));
+}
+
+#[tokio::test]
+async fn a_stalled_queue_keeps_its_channel_and_a_nack_holds_others_only_briefly() {
+    let peer = Peer::listen().await;
+    let (queue, mut session) = scripted_queue(&peer).await;
+    let stalled = queue.submit("stalled").await.unwrap();
+    let channel = session.next_publish().await.channel;
+    let mut sequence = 2;
+    let began = Instant::now();
+    // Long enough for a renewal to start and to be given up.
+    while began.elapsed() < 3 * SECOND {
+        let nacked = queue.submit("nacked").await.unwrap();
+        assert_eq!(session.next_publish().await.channel, channel);
+        sequence += 1;
+        session.nack(channel, sequence, false).await;
+        assert_eq!(nacked.await.unwrap_err().kind(), ErrorKind::Nacked);
+    }
+    session.ack(channel, 2, false).await;
+    stalled.await.unwrap();
+}
+
+#[tokio::test]
+async fn the_new_channels_that_a_full_queue_causes_are_few_and_duplicate_nothing() {
+    let rig = Rig::new().await;
+    let full = rig.client.queue(QueueSpec::classic("full").max_length(0)).await.unwrap();
+    let roomy = rig.client.queue(QueueSpec::quorum("roomy")).await.unwrap();
+    let channels = || rig.proxy.sent_methods(method::CONFIRM_SELECT).len() as u32;
+    let (began, mut confirms) = (Instant::now(), Vec::new());
+    eventually("two renewals", async || {
+        for _ in 0..10 {
+            confirms.push(roomy.submit(confirms.len().to_string()).await.unwrap());
+        }
+        assert_eq!(full.publish("").await.unwrap_err().kind(), ErrorKind::Nacked);
+        channels() > 2
+    })
+    .await;
+    assert!(began.elapsed() >= 2 * SECOND);
+
+    let stored = futures_util::future::try_join_all(confirms).await.unwrap().len();
+    assert_eq!(rig.drain("roomy").await, numbers(stored));
+    assert_eq!((rig.client.counters().resent, rig.client.counters().reconnects), (0, 0));
 }
 
 #[tokio::test]
