@@ -14,6 +14,9 @@ use crate::{
 
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
+/// Requests up to this size share a channel.
+const SMALL_BODY: usize = 64 << 10;
+
 impl Queue {
     /// Publishes a request, and waits up to `timeout` for the [reply](Client::reply), which needs no
     /// ack. Any number of calls can be under way at once. The message's `reply_to` and
@@ -48,7 +51,8 @@ impl Exchange {
     ) -> Result<Delivery> {
         let message = message.into();
         let call = async {
-            let line = self.client().extension::<Lines>().to(self).await?;
+            let (client, risk) = (self.client(), Risk::of(self, &message));
+            let line = client.extension::<Lines>().sharing(risk, client).await?;
             line.call(self.name(), routing_key.as_ref(), message).await
         };
         tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| {
@@ -83,19 +87,38 @@ impl Client {
     }
 }
 
-/// A client's lines, by exchange: a missing exchange closes its channel, and must fail no other.
+/// What the broker may refuse a request for. It then closes the channel, and with it the reply
+/// address, so only requests that would all be refused share one.
+#[derive(PartialEq, Eq, Hash)]
+struct Risk {
+    exchange: String,
+    user_id: Option<Vec<u8>>,
+    /// Rounded up to a power of two, as the broker's usual limits are.
+    body_size: usize,
+}
+
+impl Risk {
+    fn of(exchange: &Exchange, request: &Message) -> Self {
+        Self {
+            exchange: exchange.name().into(),
+            user_id: request.properties().user_id().map(|user| user.as_bytes().into()),
+            body_size: request.body().len().next_power_of_two().max(SMALL_BODY),
+        }
+    }
+}
+
 #[derive(Default)]
-struct Lines(AsyncMutex<HashMap<String, Arc<Line>>>);
+struct Lines(AsyncMutex<HashMap<Risk, Arc<Line>>>);
 
 impl Lines {
-    async fn to(&self, exchange: &Exchange) -> Result<Arc<Line>> {
+    async fn sharing(&self, risk: Risk, client: &Client) -> Result<Arc<Line>> {
         let mut lines = self.0.lock().await;
-        if let Some(line) = lines.get(exchange.name()).filter(|line| line.is_open()) {
+        if let Some(line) = lines.get(&risk).filter(|line| line.is_open()) {
             return Ok(line.clone());
         }
         lines.retain(|_, line| line.is_open());
-        let line = Arc::new(Line::open(exchange.client()).await?);
-        lines.insert(exchange.name().into(), line.clone());
+        let line = Arc::new(Line::open(client).await?);
+        lines.insert(risk, line.clone());
         Ok(line)
     }
 }

@@ -67,6 +67,23 @@ async fn a_call_to_nobody_fails_at_once_and_fails_no_other() {
 }
 
 #[tokio::test]
+async fn a_call_that_the_broker_refuses_fails_no_other() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("calls").await.unwrap();
+    let size_limit = vhost.eval("element(2, application:get_env(rabbit, max_message_size))").await;
+    let too_large = Message::bytes(vec![0; size_limit.parse::<usize>().unwrap() + 1]);
+    let (reply, _server) = tokio::join!(queue.request("hello", PATIENCE), async {
+        expect_counts(&vhost, "calls", 1, 0).await;
+        for bad in [too_large, Message::text("").user_id("someone else")] {
+            let error = queue.request(bad, PATIENCE).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
+        }
+        echo(&queue)
+    });
+    assert_eq!(reply.unwrap().text().unwrap(), "hello");
+}
+
+#[tokio::test]
 async fn a_lost_connection_fails_a_call_without_resending_it_and_the_next_works() {
     let vhost = Vhost::new().await;
     let proxy = vhost.proxy();
