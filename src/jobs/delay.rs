@@ -52,7 +52,7 @@ impl Exchange {
     ///
     /// `Ok` means that the exchange exists and that the broker has stored the message. If it reaches
     /// no queue when its time comes, the broker keeps it and tries again every three minutes, and
-    /// 32 such messages hold up the later ones for this exchange. With
+    /// 32 such messages hold up the later ones for their [gate](crate::jobs#delay-topology). With
     /// [`allow_unroutable`](Self::allow_unroutable) the broker tries only once.
     pub async fn publish_after(
         &self,
@@ -117,7 +117,9 @@ impl<'a> Trip<'a> {
                     if must_arrive { Destination::Queue(queue) } else { Destination::AnyQueue };
                 (destination, Gate::to_queue(queue, must_arrive))
             }
-            name => (Destination::Exchange(name), Gate::to_exchange(name, must_arrive)),
+            name => {
+                (Destination::Exchange(name), Gate::to_exchange(name, routing_key, must_arrive))
+            }
         };
         let (client, due) = (exchange.client(), Instant::now() + delay);
         Ok(Self { client, destination, routing_key, gate, due })

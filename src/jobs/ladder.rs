@@ -93,8 +93,12 @@ impl Gate {
         Self { name, exchange: String::new(), keeps_undeliverable }
     }
 
-    pub fn to_exchange(exchange: &str, keeps_undeliverable: bool) -> Self {
-        let name = names::gate(if keeps_undeliverable { "exchange" } else { "lossy" }, exchange);
+    pub fn to_exchange(exchange: &str, routing_key: &[u8], keeps_undeliverable: bool) -> Self {
+        let name = if keeps_undeliverable {
+            names::exchange_gate(exchange, routing_key)
+        } else {
+            names::gate("lossy", exchange)
+        };
         Self { name, exchange: exchange.into(), keeps_undeliverable }
     }
 

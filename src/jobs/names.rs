@@ -4,6 +4,8 @@ const LONGEST: usize = 255;
 /// The broker drops the connection when it cannot fit a name that is not ASCII into an error.
 const LONGEST_NON_ASCII: usize = 180;
 const HASH_DIGITS: usize = 16;
+/// A gate for every routing key would know no bounds. With a prime, all of the hash's bits count.
+const EXCHANGE_GATES: u64 = 61;
 const DEAD: &str = ".dead";
 
 /// The exchange that hands a message whose delay is over to its gate.
@@ -22,6 +24,11 @@ pub fn high_rung(level: usize) -> String {
 /// The last queue on a delayed message's way to `destination`.
 pub fn gate(kind: &str, destination: &str) -> String {
     fit(&format!("{DUE}.{kind}."), destination, "")
+}
+
+/// The one of an exchange's gates that serves `routing_key`.
+pub fn exchange_gate(exchange: &str, routing_key: &[u8]) -> String {
+    gate(&format!("exchange.{:02}", fnv1a(routing_key) % EXCHANGE_GATES), exchange)
 }
 
 pub fn dead_letters(queue: &str) -> String {
@@ -50,13 +57,13 @@ fn fit(prefix: &str, name: &str, suffix: &str) -> String {
         return format!("{prefix}{name}{suffix}");
     }
     let start = &name[..name.floor_char_boundary(room - HASH_DIGITS - 1)];
-    format!("{prefix}{start}~{:0HASH_DIGITS$x}{suffix}", fnv1a(name))
+    format!("{prefix}{start}~{:0HASH_DIGITS$x}{suffix}", fnv1a(name.as_bytes()))
 }
 
 /// The standard library's hashers may change between releases.
-fn fnv1a(text: &str) -> u64 {
+fn fnv1a(bytes: &[u8]) -> u64 {
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+    bytes.iter().copied().fold(0xcbf2_9ce4_8422_2325, step)
 }
 
 #[cfg(test)]
@@ -65,7 +72,7 @@ mod tests {
 
     #[test]
     fn the_hash_is_fnv_1a() {
-        assert_eq!(fnv1a("a"), 0xaf63_dc4c_8601_ec8c);
+        assert_eq!(fnv1a(b"a"), 0xaf63_dc4c_8601_ec8c);
     }
 
     #[test]

@@ -131,6 +131,25 @@ async fn messages_for_a_missing_destination_are_kept_and_hold_up_no_other() {
 }
 
 #[tokio::test]
+async fn a_key_that_matches_nothing_holds_up_no_other_gate_of_its_exchange() {
+    let (vhost, client) = connect().await;
+    let events = client.exchange(ExchangeSpec::topic("events")).await.unwrap();
+    client.queue(QueueSpec::classic("heard").bind("events", "trial.ended")).await.unwrap();
+    let many_keys = (0..100).map(|user| format!("user.{user}"));
+    for key in vec!["trial.edned".into(); 40].into_iter().chain(many_keys) {
+        events.publish_after(SHORT, key, "unheard").await.unwrap();
+    }
+    events.publish_after(3 * SHORT, "trial.ended", "heard").await.unwrap();
+    expect_counts(&vhost, "heard", 1, 0).await;
+
+    let gates = vhost.queues().await.into_iter().filter(|name| name.ends_with(".events"));
+    assert!(gates.count() <= 61);
+    assert!(vhost.has_queue("leveret.v1.due.exchange.03.events").await);
+    client.queue(QueueSpec::classic("rest").bind("events", "#")).await.unwrap();
+    expect_counts(&vhost, "rest", 140, 0).await;
+}
+
+#[tokio::test]
 async fn a_deleted_rung_below_the_first_is_put_back() {
     let (vhost, client) = connect().await;
     let queue = client.queue("jobs").await.unwrap();
