@@ -159,6 +159,10 @@ impl Error {
         self.says(ReplyCode::PRECONDITION_FAILED, "does not have a running replica")
     }
 
+    pub(crate) fn is_channel_limit(&self) -> bool {
+        self.says(ReplyCode::NOT_ALLOWED, "number of channels opened")
+    }
+
     /// The broker gives these codes only as it closes a connection.
     pub(crate) fn cost_the_connection(&self) -> bool {
         self.code().is_some_and(|code| code.0 >= 500)

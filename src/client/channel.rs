@@ -152,7 +152,7 @@ impl Channel {
         if options.ends_when_empty() {
             return Err(Error::invalid("until_empty needs a Queue, not a plain Channel"));
         }
-        let mut consume = options.for_queue(false)?;
+        let mut consume = options.for_queue(None)?;
         consume.queue = queue_name(queue)?;
         Consumer::start(self.lane.clone(), consume, None, false).await
     }

@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::error::{Error, Result};
-use crate::proto::{Consume, STREAM_OFFSET};
+use crate::proto::{Consume, Cursor, Evidence, STREAM_OFFSET};
 use crate::wire::{Name, Table, Value};
 
 /// Options for [`Queue::consume_with`](crate::Queue::consume_with) and its like.
@@ -110,26 +110,28 @@ impl ConsumeOptions {
         self.until_empty
     }
 
-    pub(super) fn for_queue(&self, is_stream: bool) -> Result<Consume> {
+    /// `stream` is `None` if the queue is known to be no stream.
+    pub(super) fn for_queue(&self, stream: Option<Evidence>) -> Result<Consume> {
         let Self { prefetch, exclusive, no_ack, .. } = *self;
-        let start = self.arguments.get(STREAM_OFFSET).cloned();
-        let start = start.or_else(|| is_stream.then(|| StreamOffset::Next.into()));
+        let start = self.arguments.get(STREAM_OFFSET);
+        let stream = start.map(|_| Evidence::Declared).or(stream);
         if prefetch == Some(0) {
             return Err(Error::invalid("the prefetch must be at least 1"));
         }
-        if self.until_empty && start.is_some() {
+        if self.until_empty && stream == Some(Evidence::Declared) {
             return Err(Error::invalid(
                 "until_empty cannot be used on a stream, which never empties",
             ));
         }
         // Asking for "next" again after an outage would skip what was published during it.
-        let stream_restart = start.map(|start| match start.as_str() {
-            Some("next" | "last") => StreamOffset::Since(SystemTime::now()).into(),
-            _ => start,
-        });
+        let origin = match start {
+            Some(start) if !matches!(start.as_str(), Some("next" | "last")) => start.clone(),
+            _ => StreamOffset::Since(SystemTime::now()).into(),
+        };
+        let cursor = stream.map(|evidence| Cursor::new(origin, evidence));
         let tag = self.tag.as_deref().filter(|tag| !tag.is_empty());
         let tag = tag.map(|tag| Name::new("consumer tag", tag)).transpose()?;
         let (queue, arguments) = (Name::default(), self.arguments.clone());
-        Ok(Consume { queue, tag, prefetch, no_ack, exclusive, arguments, stream_restart })
+        Ok(Consume { queue, tag, prefetch, no_ack, exclusive, arguments, cursor })
     }
 }

@@ -9,7 +9,7 @@ use super::links::Role;
 use super::publish::Outlet;
 use super::{BatchResults, Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueSpec};
 use crate::error::{Error, Result};
-use crate::proto::{EntityKind, OnLoss, Purpose, Reply, Request};
+use crate::proto::{EntityKind, Evidence, OnLoss, Purpose, Reply, Request};
 use crate::wire::method::{BasicGet, QueuePurge};
 use crate::wire::{Message, Method, Name, Table};
 
@@ -22,7 +22,7 @@ pub struct Queue(Arc<Shared>);
 
 struct Shared {
     declared: Declared,
-    is_stream: bool,
+    stream: Option<Evidence>,
     fetching: OnceLock<Arc<Lane>>,
 }
 
@@ -43,7 +43,7 @@ impl Queue {
         let declared = Declared::build(client, spec.blueprint()?).await?;
         Ok(Self(Arc::new(Shared {
             declared,
-            is_stream: spec.is_stream(),
+            stream: spec.stream_evidence(),
             fetching: OnceLock::new(),
         })))
     }
@@ -153,7 +153,7 @@ impl Queue {
     /// Like [`consume`](Self::consume), with options. It is [`Invalid`](crate::ErrorKind::Invalid)
     /// with a prefetch of 0, with `no_ack`, or with `until_empty` on a stream.
     pub async fn consume_with(&self, options: ConsumeOptions) -> Result<Consumer> {
-        let consume = options.for_queue(self.0.is_stream)?;
+        let consume = options.for_queue(self.0.stream)?;
         if consume.no_ack {
             return Err(Error::invalid(
                 "no_ack can lose messages, so only a plain Channel offers it",
@@ -176,7 +176,7 @@ impl Queue {
     ///
     /// If dropped, the message goes back to the queue.
     pub async fn get(&self) -> Result<Option<Delivery>> {
-        if self.0.is_stream {
+        if self.0.stream == Some(Evidence::Declared) {
             return Err(Error::invalid("a stream can only be consumed, not fetched from"));
         }
         let open = || Lane::new(self.client().links(), Role::Consuming, Purpose::Fetching);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::declared::{Declaration, binding};
 use crate::error::{Error, Result};
-use crate::proto::{Blueprint, EntityKind, OnLoss, Request};
+use crate::proto::{Blueprint, EntityKind, Evidence, OnLoss, Request};
 use crate::wire::method::QueueDeclare;
 use crate::wire::{EncodedTable, Name, Table, Value};
 
@@ -173,13 +173,19 @@ impl QueueSpec {
 
     /// RabbitMQ's own default is to drop the oldest message, which was confirmed.
     fn limit(self, name: &str, value: i64) -> Self {
-        let is_decided = self.is_stream() || self.arguments.get("x-overflow").is_some();
+        let is_decided = self.stream_evidence() == Some(Evidence::Declared)
+            || self.arguments.get("x-overflow").is_some();
         let limited = self.argument(name, value);
         if is_decided { limited } else { limited.argument("x-overflow", "reject-publish") }
     }
 
-    pub(super) fn is_stream(&self) -> bool {
-        self.arguments.get(QUEUE_TYPE).and_then(Value::as_str) == Some("stream")
+    /// `None` if the queue is no stream.
+    pub(super) fn stream_evidence(&self) -> Option<Evidence> {
+        match self.arguments.get(QUEUE_TYPE).and_then(Value::as_str) {
+            Some("stream") => Some(Evidence::Declared),
+            None if !self.exclusive && !self.auto_delete => Some(Evidence::Assumed),
+            _ => None,
+        }
     }
 
     pub(super) fn blueprint(&self) -> Result<Blueprint> {

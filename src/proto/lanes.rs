@@ -114,10 +114,14 @@ impl Lanes {
         self.numbers = Numbers::up_to(if channel_max == 0 { u16::MAX } else { channel_max });
     }
 
+    /// Work that asked for one channel too many fails, or it would cost the next connection too.
     pub fn disconnected(&mut self, loss: &Loss, cx: &mut Context) {
-        self.each(|_, lane| {
-            lane.channel = Channel::None;
-            lane.interrupt(loss, cx);
+        let limit = loss.channel_limit();
+        self.each(|_, lane| match (std::mem::replace(&mut lane.channel, Channel::None), &limit) {
+            (Channel::Opening(_), Some(limit)) if lane.can_be_denied() => {
+                lane.fail_work(&Loss::blameless(Scope::Channel, limit.clone()), limit, cx);
+            }
+            _ => lane.interrupt(loss, cx),
         });
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
+use super::cursor::{Evidence, Place};
 use super::subscription::SubscriptionId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::Outbox;
@@ -36,14 +37,6 @@ pub enum Settlement {
     Reject,
     /// Unacknowledged until this subscription, or else the channel, ends.
     Hold(Option<SubscriptionId>),
-}
-
-/// Where a message lies in a stream.
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub offset: u64,
-    /// False if only the message's header says that its queue is a stream.
-    pub is_certain: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -125,11 +118,15 @@ impl Ledger {
             _ => self.unsettled.binary_search_by_key(&tag, |unsettled| unsettled.tag),
         };
         let Ok(position) = position else { return };
-        // Up to RabbitMQ 3.12, refusing a stream's message closes the connection.
-        match (how, self.unsettled[position].place.filter(|place| place.is_certain)) {
-            (Settlement::Ack, _) | (Settlement::Reject, Some(_)) => self.acks.push(tag),
+        // A stream skips a refused message, and up to RabbitMQ 3.12 closes the connection. A rewind
+        // also suits a queue that proves to be none, which takes its messages back with the channel.
+        match (how, self.unsettled[position].place.map(|place| place.evidence)) {
+            (Settlement::Ack, _) => self.acks.push(tag),
+            (_, None) | (Settlement::Reject, Some(Evidence::Assumed)) => {
+                self.refusals.push((tag, how));
+            }
+            (Settlement::Reject, Some(_)) => self.acks.push(tag),
             (_, Some(_)) => return self.wants_rewind = true,
-            (_, None) => self.refusals.push((tag, how)),
         }
         if position == 0 {
             self.unsettled.pop_front();

@@ -64,6 +64,12 @@ impl Loss {
         }
     }
 
+    /// The error for a new channel, if the broker allows this user or node no more of them.
+    pub fn channel_limit(&self) -> Option<Error> {
+        let error = || Error::new(ErrorKind::Limit, "the broker allows no more channels");
+        self.error.is_channel_limit().then(|| error().because(self.error.clone()))
+    }
+
     /// The error for the guilty party, which is `what`.
     pub fn refusal(&self, what: &str) -> Error {
         match self.error.code().zip(self.error.broker_text()) {

@@ -8,13 +8,14 @@ use super::assembly::Content;
 use super::callers::{CallerId, Reply};
 use super::calls::{OnLoss, Request};
 use super::context::{Context, remember};
+use super::cursor::{Cursor, Evidence, Place, STREAM_OFFSET};
 use super::later;
-use super::ledger::{Place, Receipt};
+use super::ledger::Receipt;
 use super::recovery::RETRY;
 use super::topology::Entity;
 use crate::error::{Error, ErrorKind, ReplyCode, Result};
 use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
-use crate::wire::{EncodedTable, Name, Table, Value};
+use crate::wire::{EncodedTable, Name, Table};
 
 /// What may pile up for a consumer that the broker sends to without a prefetch limit.
 const UNLIMITED_MESSAGES: usize = 65_536;
@@ -23,9 +24,6 @@ const UNLIMITED_BYTES: usize = 256 << 20;
 /// How long a consumer waits for a stream to start, or for another connection to let go of its
 /// queue. The broker drops a dead one after three heartbeats, and its own default is a minute.
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
-
-/// The consume argument that says where to start, and the header that says where a message lies.
-pub const STREAM_OFFSET: &str = "x-stream-offset";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SubscriptionId(pub(super) u64);
@@ -41,8 +39,8 @@ pub struct Consume {
     pub no_ack: bool,
     pub exclusive: bool,
     pub arguments: Table,
-    /// For a stream: where to start again if nothing was received before an interruption.
-    pub stream_restart: Option<Value>,
+    /// `None` if the queue is no stream.
+    pub cursor: Option<Cursor>,
 }
 
 #[derive(Debug)]
@@ -80,9 +78,6 @@ pub struct Subscription {
     starter: Option<CallerId>,
     failures: u32,
     failing_since: Option<Instant>,
-    /// A queue opened by its bare name is taken for a stream while its messages carry offsets.
-    may_be_stream: bool,
-    next_offset: Option<u64>,
     inbox: VecDeque<Arrival>,
     inbox_bytes: usize,
     waker: Option<Waker>,
@@ -100,12 +95,14 @@ impl Subscription {
             starter: Some(starter),
             failures: 0,
             failing_since: None,
-            may_be_stream: true,
-            next_offset: None,
             inbox: VecDeque::new(),
             inbox_bytes: 0,
             waker: None,
         }
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.starter.is_some()
     }
 
     pub fn is_ended(&self) -> bool {
@@ -117,7 +114,7 @@ impl Subscription {
     }
 
     pub fn reads_stream(&self) -> bool {
-        self.consume.stream_restart.is_some()
+        self.consume.cursor.as_ref().is_some_and(Cursor::is_likely_a_stream)
     }
 
     /// The optional `basic.qos`, and the `basic.consume`.
@@ -152,6 +149,9 @@ impl Subscription {
         if matches!(self.state, State::Starting) {
             (self.state, self.failures, self.failing_since) = (State::Active, 0, None);
         }
+        if self.consume.arguments.get(STREAM_OFFSET).is_some() {
+            self.consume.cursor.iter_mut().for_each(Cursor::note_accepted);
+        }
         if let Some(starter) = self.starter.take() {
             cx.answer(starter, Ok(Reply::Done));
         }
@@ -160,10 +160,9 @@ impl Subscription {
     /// The place of a message from a stream.
     #[inline]
     pub fn note_offset(&mut self, content: &Content) -> Option<Place> {
-        let offset = self.may_be_stream.then(|| content.count_header(STREAM_OFFSET))?;
-        self.may_be_stream = offset.is_some() || self.reads_stream();
-        self.next_offset = Some(offset? + 1);
-        Some(Place { offset: offset?, is_certain: self.reads_stream() })
+        let place = self.consume.cursor.as_mut()?.pass(content);
+        self.consume.cursor.take_if(|it| place.is_none() && it.evidence == Evidence::Assumed);
+        place
     }
 
     #[inline]
@@ -228,13 +227,8 @@ impl Subscription {
 
     /// Makes the next start of a stream consumer continue with the oldest unsettled message.
     pub fn bookmark(&mut self, oldest_unsettled: Option<u64>) {
-        self.next_offset = oldest_unsettled.or(self.next_offset);
-        let offset = self.next_offset.map(|offset| Value::I64(offset.cast_signed()));
-        match offset.or_else(|| self.consume.stream_restart.clone()) {
-            Some(start) if self.may_be_stream => {
-                self.consume.arguments.insert(STREAM_OFFSET, start)
-            }
-            _ => _ = self.consume.arguments.remove(STREAM_OFFSET),
+        if let Some(cursor) = &mut self.consume.cursor {
+            self.consume.arguments.insert(STREAM_OFFSET, cursor.rewind(oldest_unsettled));
         }
     }
 
@@ -248,18 +242,22 @@ impl Subscription {
 
     /// The broker has refused a start, or a repair. Either tries again or ends with `error`.
     pub fn refused(&mut self, error: Error, entity: &Entity, cx: &mut Context) {
+        let may_deny_offset =
+            error.code() == Some(ReplyCode::PRECONDITION_FAILED) && !error.lacks_replica();
+        let is_guess = |cursor: &mut Cursor| cursor.evidence != Evidence::Declared;
+        if may_deny_offset
+            && self.consume.cursor.take_if(is_guess).is_some()
+            && self.consume.arguments.remove(STREAM_OFFSET).is_some()
+        {
+            return self.state = State::Wanted;
+        }
         let can_repair = error.is_missing() && entity.can_create();
         let since = *self.failing_since.get_or_insert(cx.now);
-        // The offsets were left over from a stream that the messages had been moved out of.
-        let was_no_stream = error.code() == Some(ReplyCode::PRECONDITION_FAILED)
-            && !(self.reads_stream() || error.lacks_replica())
-            && self.consume.arguments.remove(STREAM_OFFSET).is_some();
-        self.may_be_stream &= !was_no_stream;
         let retry = match self.starter {
             // An auto-delete queue goes with its last consumer, while its handle lives on.
             Some(_) => can_repair && self.failures == 0,
             None if error.is_locked() || error.lacks_replica() => cx.now < later(since, PATIENCE),
-            None => was_no_stream || can_repair || error.is_retryable(),
+            None => can_repair || error.is_retryable(),
         };
         if retry { self.pause(cx) } else { self.end(Err(error), cx) }
     }

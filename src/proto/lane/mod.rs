@@ -213,6 +213,16 @@ impl Lane {
         !self.has_work() && !self.ledger.was_used() && !is_closing
     }
 
+    /// Whether a caller is there to be told that there is no channel. What is being recovered
+    /// keeps trying, since the channels of a dead connection may still count.
+    pub fn can_be_denied(&self) -> bool {
+        match self.purpose {
+            Purpose::Building | Purpose::Publishing => false,
+            Purpose::Consuming(_) => self.subscriptions.iter().all(Subscription::is_new),
+            Purpose::Requests | Purpose::Fetching | Purpose::Plain => true,
+        }
+    }
+
     pub fn will_free_its_number(&self) -> bool {
         match self.channel {
             Channel::None => false,

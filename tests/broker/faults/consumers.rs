@@ -1,11 +1,12 @@
 //! Consumers that lose their connection, their channel or their queue.
 
 use leveret::{
-    ConsumeOptions, Error, ErrorKind, Event, Events, ExchangeSpec, QueueSpec, ReplyCode,
+    Client, ConsumeOptions, Error, ErrorKind, Event, Events, ExchangeSpec, QueueSpec, ReplyCode,
+    Status,
 };
 
 use super::rig::{Rig, event, fill, next, receive, strict_vhost};
-use crate::support::{Content, Peer, RawClient, eventually, eventually_eq, in_time, method};
+use crate::support::{Content, Peer, RawClient, Vhost, eventually, eventually_eq, in_time, method};
 
 async fn interruption(events: &mut Events) -> Error {
     event(events, |event| match event {
@@ -198,4 +199,33 @@ async fn a_consumer_timeout_that_comes_as_a_cancel_ends_the_old_consumer_first()
     assert_eq!(next(&mut consumer).await.text().unwrap(), "next");
     assert_eq!(held.ack().unwrap_err().kind(), ErrorKind::Stale);
     assert!(interruption(&mut events).await.to_string().contains("consumer timeout"));
+}
+
+/// The broker answers by closing the whole connection.
+#[tokio::test]
+async fn a_channel_over_the_users_limit_fails_once_and_the_others_carry_on() {
+    let vhost = Vhost::new().await;
+    let (user, proxy) = (vhost.name(), vhost.proxy());
+    vhost.add_user(user, "secret").await;
+    let limit = r#"#{<<"max-channels">> => 3}"#;
+    vhost
+        .eval(&format!("rabbit_auth_backend_internal:set_user_limits(Vhost, {limit}, Actor)"))
+        .await;
+    let builder = Client::builder().url(vhost.url_via(&proxy)).credentials(user, "secret");
+    let client = builder.connect().await.unwrap();
+    let queue = client.queue(QueueSpec::classic("jobs")).await.unwrap();
+    let mut consumers = [queue.consume().await.unwrap(), queue.consume().await.unwrap()];
+    let tracked = "rabbit_channel_tracking:count_tracked_items_in({user, Vhost})";
+    eventually_eq("the broker's count", "3", async || vhost.eval(tracked).await).await;
+
+    let error = queue.consume().await.unwrap_err();
+
+    assert_eq!((error.kind(), error.code()), (ErrorKind::Limit, Some(ReplyCode::NOT_ALLOWED)));
+    assert_eq!(client.counters().reconnects, 0);
+    eventually_eq("the status", Status::Connected, async || client.status()).await;
+    let other = leveret::connect(vhost.url()).await.unwrap();
+    fill(&other.queue("jobs").await.unwrap(), 2).await;
+    for consumer in &mut consumers {
+        next(consumer).await.ack().unwrap();
+    }
 }

@@ -12,4 +12,5 @@ mod repairs;
 mod resending;
 mod rig;
 mod runtimes;
+mod streams;
 mod topology;

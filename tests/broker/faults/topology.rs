@@ -1,6 +1,6 @@
 //! What recovery puts back, and what it leaves out.
 
-use leveret::{ConsumeOptions, Event, ExchangeSpec, QueueSpec, ReplyCode, Status, StreamOffset};
+use leveret::{ConsumeOptions, Event, ExchangeSpec, QueueSpec, ReplyCode, Status};
 
 use super::rig::{Rig, SECOND, event, fill, next, receive};
 use crate::support::{Binding, Broker, RawClient, eventually, eventually_eq, method};
@@ -208,44 +208,6 @@ async fn a_queue_that_cannot_be_restored_is_reported_and_holds_up_no_other() {
     assert_eq!(refusal.await, ("changed".into(), Some(ReplyCode::PRECONDITION_FAILED)));
     other.publish("after").await.unwrap();
     rig.recovers(1).await;
-}
-
-#[tokio::test]
-async fn a_stream_consumer_resumes_at_its_oldest_unsettled_message() {
-    let rig = Rig::new().await;
-    let stream = rig.client.queue(QueueSpec::stream("events")).await.unwrap();
-    fill(&stream, 10).await;
-    let options = ConsumeOptions::new().offset(StreamOffset::First);
-    let mut consumer = stream.consume_with(options).await.unwrap();
-    receive(&mut consumer, "3").await;
-    let _unsettled = next(&mut consumer).await;
-
-    rig.proxy.cut();
-    rig.recovers(2).await;
-
-    assert_eq!(next(&mut consumer).await.text().unwrap(), "4");
-}
-
-#[tokio::test]
-async fn a_queue_opened_by_its_bare_name_resumes_whether_or_not_its_offsets_are_real() {
-    for spec in [QueueSpec::stream("q"), QueueSpec::classic("q"), QueueSpec::quorum("q")] {
-        let rig = Rig::new().await;
-        let _typed = rig.client.queue(spec).await.unwrap();
-        let queue = rig.client.queue("q").await.unwrap();
-        let mut consumer = queue.consume().await.unwrap();
-        for number in 0..3 {
-            let moved =
-                leveret::Message::text(number.to_string()).header("x-stream-offset", number);
-            queue.publish(moved).await.unwrap();
-        }
-        receive(&mut consumer, "0").await;
-        let _unsettled = next(&mut consumer).await;
-
-        rig.proxy.cut();
-        rig.recovers(2).await;
-
-        receive(&mut consumer, "1").await;
-    }
 }
 
 #[tokio::test]
