@@ -27,6 +27,9 @@ mod client;
 mod config;
 pub mod endpoint;
 mod error;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod io;
 pub mod jobs;
 #[cfg(feature = "json")]
@@ -45,12 +48,3 @@ pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, ReplyCode, Result};
 pub use proto::{BrokerInfo, Counters, Event, Status};
 pub use wire::{Message, Properties, Property, ShortStr, Table, Value};
-
-/// The inner layers, for this project's own simulation, fuzzers and benchmarks. Not a stable API.
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::config::{Config, Options};
-    pub use crate::proto::*;
-    pub use crate::wire::*;
-}

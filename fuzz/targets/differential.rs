@@ -14,9 +14,9 @@ use amq_protocol::types::parsing::parse_field_table;
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 use bytes::Bytes;
 use leveret::internals::{
-    ContentHeader, Encode, EncodedTable, Frame, FrameKind, Malformed, Method, RawTable,
+    ContentHeader, Encode, EncodedTable, Frame, FrameKind, Malformed, Method, RawTable, raw,
 };
-use leveret::{Properties, Property, Table, Value};
+use leveret::{Property, Table, Value};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     compare_frames(input);
@@ -71,7 +71,7 @@ fn compare_methods(payload: &[u8]) {
 
 fn compare_properties(encoded: &[u8]) {
     let Ok((_, theirs)): Result<(_, AMQPProperties), _> = parse_properties(encoded) else { return };
-    let ours = Properties::from_encoded(Bytes::copy_from_slice(encoded));
+    let ours = raw::properties(Bytes::copy_from_slice(encoded));
     let texts = [
         (ours.content_type(), theirs.content_type()),
         (ours.content_encoding(), theirs.content_encoding()),

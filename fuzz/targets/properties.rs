@@ -7,7 +7,7 @@ mod heap;
 
 use arbitrary::{Arbitrary, Unstructured};
 use bytes::Bytes;
-use leveret::internals::{EncodedTable, FrameLimit, RawTable};
+use leveret::internals::{EncodedTable, FrameLimit, RawTable, raw};
 use leveret::{ErrorKind, Message, Properties, Property, Table, Value};
 
 /// This many bytes at the end of the input say which setters to call.
@@ -19,10 +19,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         if let Ok(table) = RawTable(encoded).decode() {
             check_table(&table);
         }
-        let properties = Properties::from_encoded(Bytes::copy_from_slice(encoded));
+        let properties = raw::properties(Bytes::copy_from_slice(encoded));
         check_headers(&properties);
         let edits = Unstructured::new(script).arbitrary_take_rest_iter().unwrap();
-        edits.flatten().take(4).try_fold(Message::from_parts(properties, Bytes::new()), check_edit);
+        edits
+            .flatten()
+            .take(4)
+            .try_fold(raw::message(Bytes::copy_from_slice(encoded), Bytes::new()), check_edit);
     });
     // A one-byte void decodes to a whole `Value`, and the checks hold several copies.
     assert!(peak <= (64 << 10) + 512 * input.len(), "{peak} bytes were allocated");
@@ -98,7 +101,7 @@ fn check_edit(message: Message, edit: Edit<'_>) -> Option<Message> {
             let name = name.resolve(headers.as_ref());
             headers = headers.map(|headers| headers.with(&name, number));
             let edited = message.header(&name, number);
-            edited.check(FrameLimit::new(0)).ok()?;
+            raw::check(&edited, FrameLimit::new(0)).ok()?;
             assert_eq!(edited.properties().header(&name).unwrap(), Some(Value::I16(number)));
             edited
         }
@@ -108,7 +111,7 @@ fn check_edit(message: Message, edit: Edit<'_>) -> Option<Message> {
             message.without_header(name)
         }
     };
-    if let Err(error) = edited.check(FrameLimit::new(0)) {
+    if let Err(error) = raw::check(&edited, FrameLimit::new(0)) {
         assert_eq!(error.kind(), ErrorKind::Malformed, "{error}");
         return None;
     }

@@ -107,13 +107,20 @@ impl Outlet<'_> {
         self.enqueue(key, message)?.0.await
     }
 
+    /// Puts the message in line and waits for room. Returns whether it had room at once.
     #[inline]
-    pub async fn submit(self, key: &[u8], message: Message) -> Result<Confirm> {
+    async fn admit(self, key: &[u8], message: Message) -> Result<(Confirm, bool)> {
         poll_fn(poll_turn).await;
-        let (mut confirm, has_room) = self.enqueue(key, message)?;
-        if !has_room {
+        let (mut confirm, had_room) = self.enqueue(key, message)?;
+        if !had_room {
             confirm.admitted().await?;
         }
+        Ok((confirm, had_room))
+    }
+
+    #[inline]
+    pub async fn submit(self, key: &[u8], message: Message) -> Result<Confirm> {
+        let (mut confirm, _) = self.admit(key, message).await?;
         confirm.if_dropped = Abandon::Detach;
         Ok(confirm)
     }
@@ -176,12 +183,10 @@ impl Batch {
         key: &[u8],
         message: Message,
     ) -> Result<Confirm> {
-        poll_fn(poll_turn).await;
-        let (mut confirm, has_room) = outlet.enqueue(key, message)?;
-        if !has_room {
-            confirm.admitted().await.inspect_err(|error| {
-                self.outage = error.cause().filter(|cause| cause.is_timeout()).cloned();
-            })?;
+        let (confirm, had_room) = outlet.admit(key, message).await.inspect_err(|error| {
+            self.outage = error.cause().filter(|cause| cause.is_timeout()).cloned();
+        })?;
+        if !had_room {
             // The room may be that of messages which have timed out.
             self.harvest(outlet.lane);
         }

@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::{Backoff, Mechanism};
 use crate::error::{Error, Result};
 
+/// The default number of unsettled deliveries for each consumer.
+pub const PREFETCH: u16 = 100;
+
 /// The least `frame_max` that the protocol allows.
 const MIN_FRAME_MAX: u32 = 4096;
 

@@ -78,7 +78,7 @@ struct Brokers {
 
 impl Endpoint {
     /// The default of [`prefetch_count`](Self::prefetch_count).
-    pub const PREFETCH: u16 = 100;
+    pub const PREFETCH: u16 = crate::config::PREFETCH;
 
     /// The settings for a client of this endpoint's broker, to add to or to connect with.
     pub fn builder(&self) -> Builder {

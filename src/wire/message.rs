@@ -175,16 +175,14 @@ impl Message {
         ))))
     }
 
-    #[doc(hidden)]
     #[inline]
-    pub fn from_parts(properties: Properties, body: Bytes) -> Self {
+    pub(crate) fn from_parts(properties: Properties, body: Bytes) -> Self {
         Self { body, properties, fault: None, has_bcc: false }
     }
 
     /// Fails if the message cannot be sent in frames of this size.
-    #[doc(hidden)]
     #[inline]
-    pub fn check(&self, limit: FrameLimit) -> Result<()> {
+    pub(crate) fn check(&self, limit: FrameLimit) -> Result<()> {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }

@@ -182,15 +182,13 @@ impl Properties {
         self.raw_headers().and_then(RawTable::decode).map_err(unreadable)
     }
 
-    #[doc(hidden)]
     #[inline]
-    pub fn from_encoded(encoded: Bytes) -> Self {
+    pub(crate) fn from_encoded(encoded: Bytes) -> Self {
         Self(Encoded::Shared(encoded))
     }
 
-    #[doc(hidden)]
     #[inline]
-    pub fn encoded(&self) -> &[u8] {
+    pub(crate) fn encoded(&self) -> &[u8] {
         match &self.0 {
             Encoded::Shared(bytes) => bytes,
             Encoded::Edited(bytes) => bytes,

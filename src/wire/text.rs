@@ -18,9 +18,8 @@ pub struct ShortStr<'a>(pub(super) &'a [u8]);
 
 impl<'a> ShortStr<'a> {
     /// Checks the length of `bytes`; the error names `field`.
-    #[doc(hidden)]
     #[inline]
-    pub fn new(field: &str, bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<Self> {
+    pub(crate) fn new(field: &str, bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<Self> {
         match bytes.as_ref() {
             bytes if bytes.len() <= usize::from(u8::MAX) => Ok(Self(bytes)),
             bytes => Err(too_long(field, bytes.len())),

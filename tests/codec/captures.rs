@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use leveret::internals::method::*;
-use leveret::internals::{ContentHeader, Frame, FrameKind, FrameLimit, Outbox};
+use leveret::internals::{ContentHeader, Frame, FrameKind, FrameLimit, Outbox, raw};
 use leveret::{Message, ShortStr, Table, Value};
 
 use crate::support::{drain, frames_of, received};
@@ -14,7 +14,7 @@ const CAPTURES: [(&str, &[u8]); 3] = [
 ];
 
 fn text(text: &str) -> ShortStr<'_> {
-    ShortStr::new("text", text).unwrap()
+    raw::short_str(text).unwrap()
 }
 
 macro_rules! on_channels {
@@ -187,7 +187,7 @@ fn the_setters_write_the_bytes_that_rabbitmq_writes() {
     // 3.10 passes on the publisher's `L`, which we never write.
     for (version, capture) in &CAPTURES[1..] {
         let [_, theirs, _] = messages(capture);
-        assert_eq!(ours.properties().encoded(), theirs.properties().encoded(), "{version}");
+        assert_eq!(raw::encoded(ours.properties()), raw::encoded(theirs.properties()), "{version}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each stated limit, from both sides.
 
 use bytes::{Bytes, BytesMut};
-use leveret::internals::{ContentHeader, Frame, FrameLimit, Malformed, Method, RawTable};
+use leveret::internals::{ContentHeader, Frame, FrameLimit, Malformed, Method, RawTable, raw};
 use leveret::{ErrorKind, Message, Table, Value};
 
 use crate::heap::peak_during;
@@ -61,8 +61,8 @@ fn headers_may_fill_one_frame_exactly() {
     let filling = |size: usize| Message::bytes("").header("h", vec![0u8; size - OVERHEAD]);
     for frame_max in [4096, 131_072] {
         let limit = FrameLimit::new(frame_max as u32);
-        filling(frame_max).check(limit).unwrap();
-        assert_invalid(filling(frame_max + 1).check(limit), &["headers", "frame_max"]);
+        raw::check(&filling(frame_max), limit).unwrap();
+        assert_invalid(raw::check(&filling(frame_max + 1), limit), &["headers", "frame_max"]);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use leveret::ShortStr;
 use leveret::internals::method::*;
-use leveret::internals::{LongStr, Malformed, RawTable};
+use leveret::internals::{LongStr, Malformed, RawTable, raw};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -67,7 +67,7 @@ impl Sample<'_> for MethodId {
 impl<'a> Sample<'a> for ShortStr<'a> {
     fn sample((_, bytes): &'a Seed, layout: &mut Layout) -> Self {
         layout.put(&[&[bytes.len() as u8], &bytes[..]].concat());
-        ShortStr::new("field", bytes).unwrap()
+        raw::short_str(bytes).unwrap()
     }
 }
 
@@ -134,7 +134,7 @@ proptest! {
 
 #[test]
 fn neighbouring_flags_share_an_octet_from_its_lowest_bit() {
-    let queue = ShortStr::new("queue", "q").unwrap();
+    let queue = raw::short_str("q").unwrap();
     let declare = QueueDeclare { queue, durable: true, auto_delete: true, ..Default::default() };
     assert_eq!(declare.to_bytes(), &b"\0\x32\0\x0a\0\0\x01q\x0a\0\0\0\0"[..]);
 }

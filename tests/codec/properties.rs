@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use leveret::internals::EncodedTable;
+use leveret::internals::{EncodedTable, raw};
 use leveret::{ErrorKind, Message, Properties, Property, ShortStr, Table, Value};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -161,11 +161,11 @@ proptest! {
         }
         check(&message).unwrap();
         let expected = model.encode();
-        prop_assert_eq!(message.properties().encoded().len(), expected.len());
+        prop_assert_eq!(raw::encoded(message.properties()).len(), expected.len());
         if let Some(headers) = &model.headers {
             message = message.headers(headers);
         }
-        prop_assert_eq!(message.properties().encoded(), expected);
+        prop_assert_eq!(raw::encoded(message.properties()), expected);
     }
 }
 
@@ -221,7 +221,7 @@ fn setting_one_header_keeps_the_bytes_of_the_others() {
     let foreign: &[u8] = b"\x01zL\0\0\0\0\0\0\0\x01\x01\xfft\x07";
     let edited = received_with_headers(foreign).header("a", Value::Void);
     let expected = received_with_headers(&[foreign, b"\x01aV"].concat());
-    assert_eq!(edited.properties().encoded(), expected.properties().encoded());
+    assert_eq!(raw::encoded(edited.properties()), raw::encoded(expected.properties()));
 }
 
 #[test]
@@ -234,7 +234,7 @@ fn removing_a_header_removes_its_duplicates_too() {
 #[test]
 fn properties_that_are_cut_short_give_what_is_whole_and_take_no_edit_behind_the_cut() {
     let whole = Message::text("").header("a", 1).app_id("app");
-    let encoded = whole.properties().encoded();
+    let encoded = raw::encoded(whole.properties());
     for length in 0..encoded.len() {
         let message = received(&encoded[..length]);
         assert_eq!(message.properties().content_type().is_some(), length >= 13);

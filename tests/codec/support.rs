@@ -1,8 +1,8 @@
 //! Seeded inputs, and small helpers that several files share.
 
 use bytes::{Buf, Bytes, BytesMut};
-use leveret::internals::{Frame, FrameLimit, Outbox};
-use leveret::{ErrorKind, Message, Properties, Table, Value};
+use leveret::internals::{Frame, FrameLimit, Outbox, raw};
+use leveret::{ErrorKind, Message, Table, Value};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -79,7 +79,7 @@ pub fn drain(mut outbox: Outbox) -> Bytes {
 
 /// A message that arrived with these properties.
 pub fn received(properties: &[u8]) -> Message {
-    Message::from_parts(Properties::from_encoded(Bytes::copy_from_slice(properties)), Bytes::new())
+    raw::message(Bytes::copy_from_slice(properties), Bytes::new())
 }
 
 /// A message that arrived with these table entries as its headers, and with priority 7.
@@ -89,7 +89,7 @@ pub fn received_with_headers(entries: &[u8]) -> Message {
 
 /// What a publish finds of `message` under RabbitMQ's default `frame_max`.
 pub fn check(message: &Message) -> leveret::Result<()> {
-    message.check(FrameLimit::new(131_072))
+    raw::check(message, FrameLimit::new(131_072))
 }
 
 #[track_caller]

@@ -5,9 +5,9 @@ use std::hint::black_box;
 use anyhow::Result;
 use bytes::{Buf, BytesMut};
 use leveret::internals::{
-    ContentHeader, Frame, FrameKind, FrameLimit, Method, Outbox, method::BasicPublish,
+    ContentHeader, Frame, FrameKind, FrameLimit, Method, Outbox, method::BasicPublish, raw,
 };
-use leveret::{Message, Properties, ShortStr};
+use leveret::{Message, Properties};
 
 use crate::{
     drive,
@@ -20,7 +20,7 @@ pub fn encode(run: &Run) -> Result<()> {
         .message_id(specimen::MESSAGE_ID)
         .timestamp(specimen::TIMESTAMP)
         .headers(&run.headers.iter().cloned().collect());
-    let routing_key = ShortStr::new("routing key", QUEUE)?;
+    let routing_key = raw::short_str(QUEUE)?;
     let publish = BasicPublish { routing_key, mandatory: true, ..Default::default() };
     let mut out = Outbox::default();
     drive::repeat(run, || {
@@ -42,7 +42,7 @@ pub fn decode(run: &Run) -> Result<()> {
                 FrameKind::Method => _ = black_box(Method::parse(payload)?),
                 FrameKind::Header => {
                     let encoded = ContentHeader::parse(payload)?.properties;
-                    let properties = Properties::from_encoded(delivery.slice_ref(encoded));
+                    let properties = raw::properties(delivery.slice_ref(encoded));
                     black_box((properties.content_type(), properties.delivery_mode()));
                     black_box((properties.message_id(), properties.timestamp()));
                     content_len += headers_len(&properties);

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use arbitrary::Arbitrary;
 use bytes::{Buf, Bytes, BytesMut};
+use leveret::ShortStr;
 use leveret::internals::method::*;
-use leveret::internals::{Frame, FrameKind, FrameLimit, LongStr, Outbox, PROTOCOL_HEADER};
-use leveret::{Message, Properties, ShortStr};
+use leveret::internals::{Frame, FrameKind, FrameLimit, LongStr, Outbox, PROTOCOL_HEADER, raw};
 
 use crate::audit::Audit;
 
@@ -187,8 +187,8 @@ impl Broker {
                 }
             }
             Remark::DeliverOdd { delivery_tag, properties, .. } => {
-                let properties = Properties::from_encoded(Bytes::copy_from_slice(properties));
-                let message = Message::from_parts(properties, Bytes::from_static(&[0; 5000]));
+                let properties = Bytes::copy_from_slice(properties);
+                let message = raw::message(properties, Bytes::from_static(&[0; 5000]));
                 channel.deliver(number, 0, delivery_tag, &message, out);
             }
             Remark::Cancel { consumer, .. } => {
@@ -287,5 +287,5 @@ fn put_frame(out: &mut Outbox, kind: u8, channel: u16, payload: &[u8]) {
 }
 
 pub fn short(text: &(impl AsRef<[u8]> + ?Sized)) -> ShortStr<'_> {
-    ShortStr::new("text", text).unwrap()
+    raw::short_str(text).unwrap()
 }

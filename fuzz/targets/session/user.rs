@@ -10,8 +10,8 @@ use arbitrary::Arbitrary;
 use bytes::Bytes;
 use leveret::internals::method::*;
 use leveret::internals::{
-    Abandon, Binding, Blueprint, CallerId, Consume, Entity, EntityKind, LaneId, Name, OnLoss,
-    PublishId, Purpose, Receipt, Reply, Request, Session, Settlement, SubscriptionId,
+    Abandon, Binding, Blueprint, CallerId, Consume, Cursor, Entity, EntityKind, Evidence, LaneId,
+    Name, OnLoss, PublishId, Purpose, Receipt, Reply, Request, Session, Settlement, SubscriptionId,
 };
 use leveret::{Message, Value};
 
@@ -44,6 +44,7 @@ pub enum Style {
     Usual,
     NoAck,
     Stream,
+    PerhapsStream,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -248,11 +249,16 @@ impl User {
     }
 
     fn subscribe(&mut self, lane: LaneId, style: Style, driver: &mut Driver) -> Option<CallerId> {
+        let stream = match style {
+            Style::Usual | Style::NoAck => None,
+            Style::Stream => Some(Evidence::Declared),
+            Style::PerhapsStream => Some(Evidence::Assumed),
+        };
         let consume = Consume {
             queue: name("q"),
             prefetch: Some(2),
             no_ack: matches!(style, Style::NoAck),
-            stream_restart: matches!(style, Style::Stream).then(|| Value::from("next")),
+            cursor: stream.map(|evidence| Cursor::new(Value::from("next"), evidence)),
             ..Consume::default()
         };
         let (id, caller) = driver.session.subscribe(lane, consume, driver.now).ok()?;

@@ -15,13 +15,12 @@ use super::loss::{Loss, Scope};
 use super::publishes::Publishes;
 use super::subscription::{State, Subscription, SubscriptionId};
 use super::topology::Entity;
+use crate::config::PREFETCH;
 use crate::error::{Error, ErrorKind, ReplyCode, Result};
 use crate::wire::method::{
     BasicQos, BasicRecover, ChannelClose, ChannelOpen, ConfirmSelect, TxSelect,
 };
 use crate::wire::{Method, MethodId, Outbox};
-
-const PREFETCH: u16 = 100;
 
 #[derive(Clone, Debug)]
 pub enum Purpose {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use leveret::Message;
 use leveret::internals::method::*;
-use leveret::internals::{ContentHeader, Frame, FrameKind, FrameLimit, Method};
-use leveret::{Message, Properties};
+use leveret::internals::{ContentHeader, Frame, FrameKind, FrameLimit, Method, raw};
 
 use super::store::{FULL, Queue, Refusal};
 use super::{FRAME_MAX, MAX_BODY, Scope, number_in, text};
@@ -196,8 +196,7 @@ impl Channel {
                 self.number,
                 &BasicReturn { reply_code: 312, exchange, routing_key, ..Default::default() },
             );
-            let copy =
-                Message::from_parts(Properties::from_encoded(header.unwrap().1), body.into());
+            let copy = raw::message(header.unwrap().1, body.into());
             scope.out.content(self.number, &copy, FrameLimit::new(FRAME_MAX));
         }
         if key == FULL {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::{Buf, BytesMut};
 use leveret::ShortStr;
 use leveret::internals::method::*;
-use leveret::internals::{Frame, FrameKind, LongStr, Method, Outbox, PROTOCOL_HEADER};
+use leveret::internals::{Frame, FrameKind, LongStr, Method, Outbox, PROTOCOL_HEADER, raw};
 
 use self::channel::Channel;
 pub use self::store::{FANOUT, FULL, SINK, Store};
@@ -227,7 +227,7 @@ impl Broker {
 }
 
 pub fn text(text: &str) -> ShortStr<'_> {
-    ShortStr::new("text", text).unwrap()
+    raw::short_str(text).unwrap()
 }
 
 /// Every body starts with a number: a message's when published, a delivery's when delivered.
