@@ -117,6 +117,10 @@ impl Error {
         Self::new(ErrorKind::Protocol, format!("the broker broke the protocol: {text}"))
     }
 
+    pub(crate) fn client_closed() -> Self {
+        Self::new(ErrorKind::Closed, "the client is closed")
+    }
+
     pub(crate) fn not_sent(cause: Error) -> Self {
         Self::new(ErrorKind::NotSent, "the message was not sent").because(cause)
     }
@@ -156,7 +160,12 @@ impl Error {
 
     /// The stream's replica on this node is still starting, or else there is none.
     pub(crate) fn lacks_replica(&self) -> bool {
-        self.says(ReplyCode::PRECONDITION_FAILED, "does not have a running replica")
+        self.says(ReplyCode::PRECONDITION_FAILED, "replica on the local node")
+    }
+
+    /// The queue is no stream, or the offset is none.
+    pub(crate) fn denies_offset(&self) -> bool {
+        self.says(ReplyCode::PRECONDITION_FAILED, "invalid arg 'x-stream-offset'")
     }
 
     pub(crate) fn is_channel_limit(&self) -> bool {

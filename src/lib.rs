@@ -41,7 +41,8 @@ mod wire;
 
 pub use client::{
     BatchResults, Builder, Channel, Client, Confirm, ConsumeOptions, Consumer, Delivery, Events,
-    Exchange, ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect, testing,
+    Exchange, ExchangeSpec, Queue, QueueInfo, QueueSpec, QueueType, Returned, StreamOffset,
+    connect, testing,
 };
 pub use config::{Backoff, Credentials, Mechanism, Pem};
 pub use endpoint::Endpoint;

@@ -7,7 +7,7 @@ mod heap;
 
 use arbitrary::{Arbitrary, Unstructured};
 use bytes::Bytes;
-use leveret::internals::{EncodedTable, FrameLimit, RawTable, raw};
+use leveret::internals::{EncodedTable, RawTable, raw};
 use leveret::{ErrorKind, Message, Properties, Property, Table, Value};
 
 /// This many bytes at the end of the input say which setters to call.
@@ -101,7 +101,7 @@ fn check_edit(message: Message, edit: Edit<'_>) -> Option<Message> {
             let name = name.resolve(headers.as_ref());
             headers = headers.map(|headers| headers.with(&name, number));
             let edited = message.header(&name, number);
-            raw::check(&edited, FrameLimit::new(0)).ok()?;
+            edited.validate().ok()?;
             assert_eq!(edited.properties().header(&name).unwrap(), Some(Value::I16(number)));
             edited
         }
@@ -111,7 +111,7 @@ fn check_edit(message: Message, edit: Edit<'_>) -> Option<Message> {
             message.without_header(name)
         }
     };
-    if let Err(error) = raw::check(&edited, FrameLimit::new(0)) {
+    if let Err(error) = edited.validate() {
         assert_eq!(error.kind(), ErrorKind::Malformed, "{error}");
         return None;
     }

@@ -4,15 +4,17 @@ use std::any::Any;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
+use tokio::time::timeout;
 
 use super::lane::Lane;
 use super::links::{Links, Role};
 use super::{Builder, Channel, Events, Exchange, ExchangeSpec, Queue, QueueSpec};
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::io::Setup;
 use crate::proto::{BrokerInfo, Counters, Patience, Purpose, Status};
 
@@ -188,6 +190,29 @@ impl Client {
             extensions.push(new.clone());
             new
         })
+    }
+
+    /// Gives a step that a message waits for the deadline of a publish, and its result for a time-out.
+    pub(crate) async fn before_publishing(
+        &self,
+        step: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let limit = self.links().setup.config.options.publish_timeout;
+        let result = timeout(limit, step).await.unwrap_or_else(|_| Err(self.timed_out(limit)));
+        result.map_err(|error| match error.kind() {
+            ErrorKind::Timeout | ErrorKind::Closed => Error::not_sent(error),
+            _ => error,
+        })
+    }
+
+    /// The error for a wait that has lasted `limit`, naming the outage or alarm if there is one.
+    pub(crate) fn timed_out(&self, limit: Duration) -> Error {
+        let [first, second] = self
+            .links()
+            .both
+            .each_ref()
+            .map(|link| link.with(|it| (it.status(), it.timed_out(limit))));
+        if first.0 >= second.0 { first.1 } else { second.1 }
     }
 
     pub(super) fn links(&self) -> &Arc<Links> {

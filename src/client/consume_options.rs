@@ -87,7 +87,7 @@ impl ConsumeOptions {
     }
 
     /// Ends the consumer, as [`Consumer::cancel`](crate::Consumer::cancel) does, once it finds
-    /// the queue empty. Not for streams or plain channels.
+    /// the queue empty. With a stream or a plain channel it is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn until_empty(self) -> Self {
         Self { until_empty: true, ..self }
     }
@@ -119,9 +119,7 @@ impl ConsumeOptions {
             return Err(Error::invalid("the prefetch must be at least 1"));
         }
         if self.until_empty && stream == Some(Evidence::Declared) {
-            return Err(Error::invalid(
-                "until_empty cannot be used on a stream, which never empties",
-            ));
+            return Err(never_empties());
         }
         // Asking for "next" again after an outage would skip what was published during it.
         let origin = match start {
@@ -134,4 +132,8 @@ impl ConsumeOptions {
         let (queue, arguments) = (Name::default(), self.arguments.clone());
         Ok(Consume { queue, tag, prefetch, no_ack, exclusive, arguments, cursor })
     }
+}
+
+pub fn never_empties() -> Error {
+    Error::invalid("a stream cannot be read until it is empty, since it never empties")
 }

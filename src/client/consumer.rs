@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_core::{FusedStream, Stream};
 use tokio::task::coop;
 
+use super::consume_options::never_empties;
 use super::lane::Lane;
 use super::{Delivery, Queue};
 use crate::error::{Error, ErrorKind, Result};
@@ -18,6 +19,8 @@ use crate::proto::{Arrival, Consume, SubscriptionId};
 
 /// How long an `until_empty` consumer goes without a delivery before it asks for the queue's depth.
 const LULL: Duration = Duration::from_millis(50);
+/// A queue that has messages and delivers none for this long may be a stream.
+const SUSPICIOUS_LULL: Duration = Duration::from_secs(1);
 
 /// Resolves when the queue is empty and nothing is on its way.
 type EmptinessProbe = Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>;
@@ -150,10 +153,14 @@ impl Consumer {
 }
 
 async fn emptied(queue: Queue, lane: Arc<Lane>) -> Result<()> {
+    let began = now();
     loop {
         tokio::time::sleep(LULL).await;
         if queue.depth().await? == 0 {
             return lane.sync().await;
+        }
+        if now() - began > SUSPICIOUS_LULL && queue.is_stream().await? {
+            return Err(never_empties());
         }
     }
 }

@@ -10,7 +10,8 @@ use super::lane::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::now;
 use crate::proto::{Arrival, Content, Receipt, Reply, STREAM_OFFSET, Settlement, SubscriptionId};
-use crate::wire::{Message, Properties, ShortStr, Table, Value};
+use crate::wire::method::BasicDeliver;
+use crate::wire::{Encode, Message, Properties, ShortStr, Table, Value};
 
 /// A dropped delivery waits this long, and as long again for each earlier delivery, so that a
 /// handler that always fails does not spin. The longest is well within a consumer timeout.
@@ -63,12 +64,26 @@ impl Delivery {
         Some(Self::new(lane, *arrival, None))
     }
 
-    pub(super) fn for_test(
-        content: Content,
+    /// `message` as it would arrive by this route. It is only to be read, like a snapshot.
+    pub(crate) fn view(
+        message: &Message,
+        [exchange, routing_key]: [&[u8]; 2],
         redelivered: bool,
-        outcome: Arc<OnceLock<Settlement>>,
-    ) -> Self {
-        Self { content, redelivered, debt: Some(Debt::Test(outcome)) }
+    ) -> Result<Self> {
+        message.validate()?;
+        let exchange = ShortStr::new("exchange name", exchange)?;
+        let routing_key = ShortStr::new("routing key", routing_key)?;
+        let content = Content {
+            method: BasicDeliver { exchange, routing_key, ..Default::default() }.to_bytes(),
+            properties: message.properties().clone(),
+            body: message.body().clone(),
+        };
+        Ok(Self { content, redelivered, debt: None })
+    }
+
+    pub(super) fn reporting_to(mut self, outcome: Arc<OnceLock<Settlement>>) -> Self {
+        self.debt = Some(Debt::Test(outcome));
+        self
     }
 
     /// The body.

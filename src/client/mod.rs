@@ -16,6 +16,7 @@ mod links;
 mod publish;
 mod queue;
 mod queue_spec;
+mod queue_type;
 pub mod testing;
 
 pub use batch_results::BatchResults;
@@ -31,3 +32,4 @@ pub use exchange_spec::ExchangeSpec;
 pub use publish::Confirm;
 pub use queue::{Queue, QueueInfo};
 pub use queue_spec::QueueSpec;
+pub use queue_type::QueueType;

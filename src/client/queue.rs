@@ -7,7 +7,9 @@ use super::declared::{Declared, binding};
 use super::lane::{Lane, read};
 use super::links::Role;
 use super::publish::Outlet;
-use super::{BatchResults, Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueSpec};
+use super::{
+    BatchResults, Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueSpec, QueueType,
+};
 use crate::error::{Error, Result};
 use crate::proto::{EntityKind, Evidence, OnLoss, Purpose, Reply, Request};
 use crate::wire::method::{BasicGet, QueuePurge};
@@ -23,6 +25,7 @@ pub struct Queue(Arc<Shared>);
 struct Shared {
     declared: Declared,
     stream: Option<Evidence>,
+    detected_type: OnceLock<QueueType>,
     fetching: OnceLock<Arc<Lane>>,
 }
 
@@ -44,6 +47,7 @@ impl Queue {
         Ok(Self(Arc::new(Shared {
             declared,
             stream: spec.stream_evidence(),
+            detected_type: OnceLock::new(),
             fetching: OnceLock::new(),
         })))
     }
@@ -193,6 +197,26 @@ impl Queue {
     /// if it is gone. This is cancel-safe.
     pub async fn info(&self) -> Result<QueueInfo> {
         queue_info(self.0.declared.call(|name| EntityKind::Queue.check(name)).await?)
+    }
+
+    /// Asks the broker for the queue's type, once for each handle. The only way to ask is to have
+    /// a consumer refused, which the broker logs as an error. This has the errors of
+    /// [`consume`](Self::consume), and is cancel-safe.
+    pub async fn detect_type(&self) -> Result<QueueType> {
+        if let Some(known) = self.0.detected_type.get() {
+            return Ok(*known);
+        }
+        let refusal = self.0.declared.call(QueueType::question()?).await.err();
+        let detected = refusal.map_or(Ok(QueueType::Unknown), QueueType::from_refusal)?;
+        Ok(*self.0.detected_type.get_or_init(|| detected))
+    }
+
+    /// Whether the queue is a stream. This asks the broker only if the spec leaves it open.
+    pub(crate) async fn is_stream(&self) -> Result<bool> {
+        match self.0.stream {
+            Some(Evidence::Assumed) => Ok(self.detect_type().await? == QueueType::Stream),
+            known => Ok(known.is_some()),
+        }
     }
 
     /// Binds the queue to an exchange, and again after each lost connection. Fails with

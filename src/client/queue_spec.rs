@@ -211,7 +211,16 @@ impl QueueSpec {
         let bindings =
             self.bindings.iter().map(|(exchange, key, table)| binding(exchange, key, table));
         let bindings = bindings.collect::<Result<_>>()?;
-        Ok(Blueprint { kind: EntityKind::Queue, name, check, create, exclusive, bindings })
+        let is_stream = self.stream_evidence() == Some(Evidence::Declared);
+        Ok(Blueprint {
+            kind: EntityKind::Queue,
+            name,
+            check,
+            create,
+            exclusive,
+            is_stream,
+            bindings,
+        })
     }
 }
 

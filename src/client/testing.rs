@@ -17,9 +17,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::Delivery;
 use crate::error::Result;
-use crate::proto::{Content, Settlement};
-use crate::wire::method::BasicDeliver;
-use crate::wire::{Encode, FrameLimit, Message, ShortStr};
+use crate::proto::Settlement;
+use crate::wire::Message;
 
 /// Builds a [`Delivery`].
 #[derive(Clone, Debug)]
@@ -60,16 +59,10 @@ impl TestDelivery {
     /// The delivery, and what tells how it was settled. Fails with
     /// [`Invalid`](crate::ErrorKind::Invalid) where a publish would.
     pub fn build(self) -> Result<(Delivery, Outcome)> {
-        self.message.check(FrameLimit::new(0))?;
-        let exchange = ShortStr::new("exchange name", &self.exchange)?;
-        let routing_key = ShortStr::new("routing key", &self.routing_key)?;
-        let content = Content {
-            method: BasicDeliver { exchange, routing_key, ..Default::default() }.to_bytes(),
-            properties: self.message.properties().clone(),
-            body: self.message.body().clone(),
-        };
+        let route = [&self.exchange[..], &self.routing_key];
+        let delivery = Delivery::view(&self.message, route, self.redelivered)?;
         let outcome = Arc::new(OnceLock::new());
-        Ok((Delivery::for_test(content, self.redelivered, outcome.clone()), Outcome(outcome)))
+        Ok((delivery.reporting_to(outcome.clone()), Outcome(outcome)))
     }
 }
 

@@ -9,7 +9,7 @@ pub(crate) mod url;
 pub use backoff::Backoff;
 pub(crate) use credentials::Provider;
 pub use credentials::{Credentials, Mechanism};
-pub use options::{Options, PREFETCH};
+pub use options::{MIN_FRAME_MAX, Options, PREFETCH};
 pub use tls::{Pem, Tls};
 pub use url::Address;
 

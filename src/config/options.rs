@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 pub const PREFETCH: u16 = 100;
 
 /// The least `frame_max` that the protocol allows.
-const MIN_FRAME_MAX: u32 = 4096;
+pub const MIN_FRAME_MAX: u32 = 4096;
 
 /// The [`Builder`](crate::Builder) documents each of these.
 #[derive(Clone, Debug)]

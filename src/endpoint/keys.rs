@@ -31,7 +31,7 @@ impl FromStr for Endpoint {
             exchange_type: None,
             routing_key: None,
             subscribe_mode: false,
-            prefetch_count: Self::PREFETCH,
+            prefetch_count: None,
             no_persistence: false,
             no_declare_queue: false,
             delayed_ack: false,
@@ -78,7 +78,7 @@ impl Endpoint {
             "subscribe_mode" => self.subscribe_mode = flag()?,
             "prefetch_count" => {
                 let count = value.parse().ok().filter(|count| *count > 0);
-                self.prefetch_count = count.ok_or_else(|| expected("1 to 65535"))?;
+                self.prefetch_count = Some(count.ok_or_else(|| expected("1 to 65535"))?);
             }
             "no_persistence" => self.no_persistence = flag()?,
             "no_declare_queue" => self.no_declare_queue = flag()?,

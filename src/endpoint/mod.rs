@@ -56,7 +56,7 @@ pub struct Endpoint {
     /// publishing, having no listener is no error.
     pub subscribe_mode: bool,
     /// How many unsettled deliveries a consumer may have: 100 by default.
-    pub prefetch_count: u16,
+    pub prefetch_count: Option<u16>,
     /// Makes messages transient, and a new queue non-durable, which RabbitMQ 4.3 refuses.
     pub no_persistence: bool,
     /// Uses the queue without creating it.
@@ -77,8 +77,10 @@ struct Brokers {
 }
 
 impl Endpoint {
-    /// The default of [`prefetch_count`](Self::prefetch_count).
-    pub const PREFETCH: u16 = crate::config::PREFETCH;
+    /// The [`prefetch_count`](Self::prefetch_count), or its default of 100.
+    pub fn prefetch(&self) -> u16 {
+        self.prefetch_count.unwrap_or(crate::config::PREFETCH)
+    }
 
     /// The settings for a client of this endpoint's broker, to add to or to connect with.
     pub fn builder(&self) -> Builder {
@@ -144,7 +146,7 @@ impl Endpoint {
 
     /// The options that [`consumer_on`](Self::consumer_on) would use, to add to.
     pub fn consume_options(&self) -> ConsumeOptions {
-        ConsumeOptions::new().prefetch(self.prefetch_count)
+        ConsumeOptions::new().prefetch(self.prefetch())
     }
 
     /// The queue that [`consumer_on`](Self::consumer_on) would read, for a worker or for other

@@ -35,7 +35,7 @@ impl Queue {
     }
 
     /// Starts a [`publish_after`](Self::publish_after), as [`submit`](Self::submit) starts a
-    /// publish. It looks for the queue only every two seconds; a message for one that was deleted
+    /// publish. It looks for the queue only every few seconds; a message for one that was deleted
     /// in between is confirmed, and kept until the queue is back. It has the errors of
     /// `publish_after`, here or from the [`Confirm`], and the cancel safety of `submit`.
     pub async fn submit_after(
@@ -126,7 +126,7 @@ impl<'a> Trip<'a> {
     }
 
     async fn publish(&self, message: &Message) -> Result<()> {
-        self.check_destination().await?;
+        self.client.before_publishing(self.check_destination()).await?;
         let publish = async || self.submit(message).await?.await;
         match publish().await {
             Err(error) if is_gone(&error) => self.client.extension::<Ladder>().forget().await,
@@ -140,9 +140,9 @@ impl<'a> Trip<'a> {
             return Err(Error::invalid("the broker forgets a BCC header during a delay; use CC"));
         }
         let (ladder, top) = (self.client.extension::<Ladder>(), Ticks::until(self.due).top());
-        ladder
-            .prepare(self.client, Side::of(message), top, &self.gate, self.check_destination())
-            .await?;
+        let (side, check) = (Side::of(message), self.check_destination());
+        let prepare = ladder.prepare(self.client, side, top, &self.gate, check);
+        self.client.before_publishing(prepare).await?;
         // The time that took is part of the delay.
         let ticks = Ticks::until(self.due);
         let entrance = ExchangeSpec::named(names::rung(ticks.top())).unchecked();

@@ -3,7 +3,6 @@
 use std::ops::Deref;
 
 use super::headers;
-use crate::testing::TestDelivery;
 use crate::{Delivery, Message, Result, ShortStr};
 
 /// One attempt at a message.
@@ -26,9 +25,9 @@ pub struct Job {
 impl Job {
     /// A first attempt at `message`, for a unit test. Fails with
     /// [`Invalid`](crate::ErrorKind::Invalid) where a publish would. For a job with a routing key,
-    /// convert the delivery from a [`TestDelivery`].
+    /// convert the delivery from a [`TestDelivery`](crate::testing::TestDelivery).
     pub fn new(message: impl Into<Message>) -> Result<Self> {
-        Ok(TestDelivery::new(message).build()?.0.into())
+        Delivery::view(&message.into(), [b"", b""], false).map(Self::from)
     }
 
     /// Sets the attempt's number, for a unit test.
@@ -54,13 +53,11 @@ impl Job {
             return Ok(delivery.snapshot().into());
         }
         let [exchange, routing_key] = headers::origin(delivery);
-        let view = TestDelivery::new(headers::original(delivery));
-        let mut view = view.exchange(exchange).routing_key(routing_key);
-        if delivery.redelivered() || headers::read(delivery, headers::INTERRUPTED).is_some() {
-            view = view.redelivered();
-        }
+        let redelivered =
+            delivery.redelivered() || headers::read(delivery, headers::INTERRUPTED).is_some();
+        let original = headers::original(delivery);
         Ok(Self {
-            delivery: view.build()?.0,
+            delivery: Delivery::view(&original, [&exchange, &routing_key], redelivered)?,
             attempt: headers::attempts(delivery).saturating_add(1),
             has_checked_user: delivery.properties().user_id().is_some(),
         })

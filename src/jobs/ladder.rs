@@ -8,16 +8,21 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::{headers, names};
-use crate::{Client, ExchangeSpec, Message, QueueSpec, Result, Table, Value};
+use crate::{Client, Exchange, ExchangeSpec, Message, QueueSpec, Result, Table, Value};
 
 const TICK: Duration = Duration::from_millis(125);
 const RUNGS: usize = 25;
 
 /// A publish notices only that its first rung is gone, so the rest are declared again this often.
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
+/// On a slow link that would leave no time to publish, so a rest of this many times its length follows.
+const REST: u32 = 9;
+/// The longest rest, and how long an unused gate is kept in mind.
+const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 
 /// Which of a rung's two queues a message waits in. From RabbitMQ 4.0, a quorum queue puts a
 /// priority above 4 at its head, where it would keep older messages from expiring.
@@ -121,6 +126,8 @@ pub struct Ladder(Mutex<Declared>);
 struct Declared {
     rungs: [[Option<Instant>; RUNGS]; 2],
     gates: HashMap<String, Instant>,
+    /// Until then, only what is new is declared.
+    rests_until: Option<Instant>,
 }
 
 impl Ladder {
@@ -134,21 +141,33 @@ impl Ladder {
         gate: &Gate,
         check_destination: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let asked = Instant::now();
-        // Judged from before the lock, so that those behind a slow declaration do not repeat it.
-        let is_trusted = |declared: &Instant| asked - *declared < TRUSTED_FOR;
         let mut declared = self.0.lock().await;
-        if !declared.gates.get(&gate.name).is_some_and(is_trusted) {
+        let Declared { rungs, gates, rests_until } = &mut *declared;
+        let (rungs, began) = (&mut rungs[side as usize], Instant::now());
+        let is_resting = rests_until.is_some_and(|until| began < until);
+        let is_stale = |declared: Instant| !is_resting && began - declared >= TRUSTED_FOR;
+        let is_due = |level: &usize| rungs[*level].is_none_or(|at| *level <= top && is_stale(at));
+        let levels: Vec<_> = (0..RUNGS).filter(is_due).collect();
+        let known_gate = gates.get(&gate.name).copied();
+        let is_refresh = known_gate.is_some() && rungs[0].is_some();
+        let is_gate_due = known_gate.is_none_or(is_stale);
+        if !is_gate_due && levels.is_empty() {
+            return Ok(());
+        }
+        if is_gate_due {
             check_destination.await?;
             gate.declare(client).await?;
-            declared.gates.retain(|_, declared| is_trusted(declared));
-            declared.gates.insert(gate.name.clone(), Instant::now());
         }
-        for (level, rung) in declared.rungs[side as usize].iter_mut().enumerate() {
-            if rung.is_none_or(|declared| level <= top && !is_trusted(&declared)) {
-                declare_rung(client, side, level).await?;
-                *rung = Some(Instant::now());
-            }
+        declare_rungs(client, side, &levels).await?;
+
+        let now = Instant::now();
+        levels.into_iter().for_each(|level| rungs[level] = Some(now));
+        if is_gate_due {
+            gates.retain(|_, declared| now - *declared < REMEMBERED_FOR);
+            gates.insert(gate.name.clone(), now);
+        }
+        if is_refresh {
+            *rests_until = Some(now + ((now - began) * REST).min(REMEMBERED_FOR));
         }
         Ok(())
     }
@@ -159,6 +178,16 @@ impl Ladder {
     }
 }
 
+/// All at once, since each takes several round trips.
+async fn declare_rungs(client: &Client, side: Side, levels: &[usize]) -> Result<()> {
+    let mut tasks = JoinSet::new();
+    for &level in levels {
+        let client = client.clone();
+        tasks.spawn(async move { declare_rung(&client, side, level).await });
+    }
+    tasks.join_all().await.into_iter().collect()
+}
+
 async fn declare_rung(client: &Client, side: Side, level: usize) -> Result<()> {
     let name = names::rung(level);
     let below = level.checked_sub(1).map_or_else(|| names::DUE.into(), names::rung);
@@ -167,12 +196,11 @@ async fn declare_rung(client: &Client, side: Side, level: usize) -> Result<()> {
     let queue = at_least_once(waiting_room(&side.queue(level), TICK * (1 << level), &below));
     client.queue(queue.bind_with(&name, "", waits(side.stop()))).await?;
     // An alternate exchange would do, but would let messages out early if the queue were deleted.
-    let below = client.exchange(ExchangeSpec::named(below).unchecked()).await?;
-    below.bind_with(&name, "", &waits(false.into())).await
+    declare_exchange(client, &below).await?.bind_with(&name, "", &waits(false.into())).await
 }
 
-async fn declare_exchange(client: &Client, name: &str) -> Result<()> {
-    client.exchange(ExchangeSpec::headers(name)).await.map(drop)
+async fn declare_exchange(client: &Client, name: &str) -> Result<Exchange> {
+    client.exchange(ExchangeSpec::headers(name)).await
 }
 
 fn waiting_room(name: &str, wait: Duration, next_exchange: &str) -> QueueSpec {

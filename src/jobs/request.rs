@@ -1,21 +1,28 @@
 //! Request and reply, over RabbitMQ's direct reply-to.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
 use crate::{
     Channel, Client, ConsumeOptions, Consumer, Delivery, Error, ErrorKind, Exchange, Message,
-    Queue, Result,
+    Queue, Result, Status,
 };
 
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 /// Requests up to this size share a channel.
 const SMALL_BODY: usize = 64 << 10;
+
+/// A channel can go on nacking for a queue that is well again, so one that nacks at this age is
+/// replaced. A full queue then costs only one channel in this time.
+const YOUNGEST_REPLACED: Duration = Duration::from_secs(1);
 
 impl Queue {
     /// Publishes a request, and waits up to `timeout` for the [reply](Client::reply), which needs no
@@ -42,22 +49,26 @@ impl Queue {
 }
 
 impl Exchange {
-    /// Publishes a request, and waits for the first reply; see [`Queue::request`].
+    /// Publishes a request, and waits for the first reply; see [`Queue::request`]. A request that
+    /// reaches no queue fails, even after [`allow_unroutable`](Self::allow_unroutable).
     pub async fn request(
         &self,
         routing_key: impl AsRef<[u8]>,
         message: impl Into<Message>,
         timeout: Duration,
     ) -> Result<Delivery> {
-        let message = message.into();
+        let (client, message) = (self.client(), message.into());
         let call = async {
-            let (client, risk) = (self.client(), Risk::of(self, &message));
-            let line = client.extension::<Lines>().sharing(risk, client).await?;
-            line.call(self.name(), routing_key.as_ref(), message).await
+            let line =
+                client.extension::<Lines>().sharing(Risk::of(self, &message), client).await?;
+            line.call(self.name(), routing_key.as_ref(), message.clone()).await
         };
-        tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| {
-            Err(Error::new(ErrorKind::Timeout, format!("no reply came within {timeout:?}")))
-        })
+        let result = tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| {
+            let error = Error::new(ErrorKind::Timeout, format!("no reply came within {timeout:?}"));
+            let is_well = client.status() == Status::Connected;
+            Err(if is_well { error } else { error.because(client.timed_out(timeout)) })
+        });
+        result.map_err(|error| error.attach(message))
     }
 }
 
@@ -117,7 +128,11 @@ impl Lines {
             return Ok(line.clone());
         }
         lines.retain(|_, line| line.is_open());
-        let line = Arc::new(Line::open(client).await?);
+        let idle = lines.extract_if(|_, line| Arc::strong_count(line) == 1).next();
+        let line = match idle {
+            Some((_, line)) => line,
+            None => Arc::new(Line::open(client).await?),
+        };
         lines.insert(risk, line.clone());
         Ok(line)
     }
@@ -128,6 +143,9 @@ struct Line {
     channel: Channel,
     calls: Arc<Calls>,
     listener: AbortHandle,
+    opened: Instant,
+    /// It takes no new calls, and lasts until those under way have ended.
+    is_retired: AtomicBool,
 }
 
 impl Line {
@@ -136,17 +154,26 @@ impl Line {
         let replies = channel.consume(REPLY_TO, ConsumeOptions::new().no_ack()).await?;
         let calls = Arc::<Calls>::default();
         let listener = tokio::spawn(calls.clone().listen(replies)).abort_handle();
-        Ok(Self { channel, calls, listener })
+        Ok(Self { channel, calls, listener, opened: Instant::now(), is_retired: false.into() })
     }
 
     fn is_open(&self) -> bool {
-        !self.listener.is_finished() && self.calls.lock().loss.is_none()
+        !self.is_retired.load(Relaxed)
+            && !self.listener.is_finished()
+            && self.calls.lock().loss.is_none()
     }
 
     async fn call(&self, exchange: &str, routing_key: &[u8], message: Message) -> Result<Delivery> {
         let (call, reply) = self.calls.begin();
         let message = message.reply_to(REPLY_TO).correlation_id(call.id.to_string());
-        self.channel.publish(exchange, routing_key, message).await?;
+        self.channel.publish(exchange, routing_key, message).await.inspect_err(|error| {
+            let is_spoilt = match error.kind() {
+                ErrorKind::Invalid | ErrorKind::Unroutable => false,
+                ErrorKind::Nacked => self.opened.elapsed() >= YOUNGEST_REPLACED,
+                _ => true,
+            };
+            self.is_retired.fetch_or(is_spoilt, Relaxed);
+        })?;
         reply.await.map_err(|_| {
             let lost =
                 Error::new(ErrorKind::Unknown, "the request was sent, but no reply can come");
@@ -187,7 +214,7 @@ impl Calls {
         let loss = loop {
             match replies.recv().await {
                 Ok(Some(reply)) => _ = self.answer(reply),
-                Ok(None) => break Error::new(ErrorKind::Closed, "the client is closed"),
+                Ok(None) => break Error::client_closed(),
                 Err(error) => break error,
             }
         };

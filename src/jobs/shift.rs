@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::mem;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -31,8 +31,10 @@ const CRASHED: &str = "the worker's process ended while it was running this job 
 
 /// Why a worker has stopped starting jobs.
 enum Pause {
-    ForSuspects,
-    ForGood(Result<()>),
+    Suspects,
+    /// A job has an offset, as it would in a stream.
+    QueueType,
+    End(Result<()>),
 }
 
 pub struct Shift {
@@ -53,6 +55,7 @@ pub struct Shift {
     pardons: u16,
     may_have_suspects: bool,
     is_trying_suspect: bool,
+    may_be_stream: bool,
 }
 
 impl Shift {
@@ -71,6 +74,7 @@ impl Shift {
             pardons: 0,
             may_have_suspects: !is_private,
             is_trying_suspect: false,
+            may_be_stream: true,
         }
     }
 
@@ -84,21 +88,24 @@ impl Shift {
         self.consumer = Some(self.courier.queue.consume_with(options).await?);
         loop {
             match poll_fn(|cx| self.poll_jobs(cx)).await {
-                Pause::ForSuspects => self.try_suspects().await,
-                Pause::ForGood(result) => return result,
+                Pause::Suspects => self.try_suspects().await,
+                Pause::QueueType => self.rule_out_stream().await?,
+                Pause::End(result) => return result,
             }
         }
     }
 
     /// Hands back what has not started, and gives the rest until `deadline`.
-    pub async fn end(mut self, deadline: Duration) -> Summary {
+    pub async fn end(mut self, deadline: impl Future<Output = ()>) -> Summary {
         self.consumer = None;
         self.waiting.clear();
         let finish = async {
             while self.crew.during(self.replacing.join_next()).await.is_some() {}
             self.crew.finish().await;
         };
-        timeout(deadline, finish).await.ok();
+        unless(deadline, finish).await;
+        // A job that has ended by now is not aborted.
+        self.crew.during(async {}).await;
         let aborted = self.crew.abort();
         let tidy = async {
             for claim in aborted {
@@ -125,8 +132,15 @@ impl Shift {
             self.consumer.as_mut().map(|consumer| Pin::new(consumer).poll_next(cx))
         {
             match next {
+                Some(Ok(delivery)) if self.may_be_stream => {
+                    self.may_be_stream = delivery.stream_offset().is_some();
+                    self.take(Claim::new(delivery));
+                    if self.may_be_stream {
+                        return Poll::Ready(Pause::QueueType);
+                    }
+                }
                 Some(Ok(delivery)) => self.take(Claim::new(delivery)),
-                ending => return Poll::Ready(Pause::ForGood(ending.transpose().map(drop))),
+                ending => return Poll::Ready(Pause::End(ending.transpose().map(drop))),
             }
         }
         while let Poll::Ready(Some(replaced)) = self.replacing.poll_join_next(cx) {
@@ -138,13 +152,25 @@ impl Shift {
             if room == 0 || !self.replacing.is_empty() {
                 return Poll::Pending;
             } else if self.may_have_suspects {
-                return Poll::Ready(Pause::ForSuspects);
+                return Poll::Ready(Pause::Suspects);
             } else if self.waiting.is_empty() {
                 return Poll::Pending;
             }
             let starting = self.waiting.drain(..room.min(self.waiting.len()));
             starting.for_each(|claim| self.crew.start(claim));
         }
+    }
+
+    /// Retries would stay in a stream for ever, for all its readers.
+    async fn rule_out_stream(&mut self) -> Result<()> {
+        while self.may_be_stream {
+            match self.courier.queue.is_stream().await {
+                Ok(true) => return Err(Error::invalid("a worker cannot run on a stream")),
+                Err(error) if error.is_timeout() => {}
+                _ => self.may_be_stream = false,
+            }
+        }
+        Ok(())
     }
 
     /// Lets go of the jobs that the broker has taken back. Those of a private queue would not
@@ -225,6 +251,16 @@ impl Shift {
         }
         Ok(())
     }
+}
+
+/// Awaits `work`, or drops it when `signal` completes.
+pub async fn unless<T>(signal: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    let (mut signal, mut work) = (pin!(signal), pin!(work));
+    poll_fn(|cx| match signal.as_mut().poll(cx) {
+        Poll::Ready(_) => Poll::Ready(None),
+        Poll::Pending => work.as_mut().poll(cx).map(Some),
+    })
+    .await
 }
 
 async fn suspects(courier: &Courier) -> Result<Queue> {

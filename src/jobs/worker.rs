@@ -1,20 +1,22 @@
 //! The settings of a worker.
 
 use std::fmt;
-use std::future::{pending, poll_fn};
-use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::future::pending;
+use std::pin::Pin;
 use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::courier::Courier;
 use super::crew::Crew;
-use super::shift::Shift;
+use super::shift::{Shift, unless};
 use super::{Failure, Job, Policy, Summary};
 use crate::{Backoff, Error, Queue, Result};
 
 const CONCURRENCY: usize = 5;
-/// Within the broker's consumer timeout of 30 minutes, after which a job could never be acked.
-const TIMEOUT: Duration = Duration::from_secs(25 * 60);
+/// A prefetched job may wait for one attempt and then run its own. Both fit in the broker's
+/// consumer timeout of 30 minutes, after which it could never be acked.
+const TIMEOUT: Duration = Duration::from_secs(14 * 60);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs a handler on each of a queue's messages, from [`Queue::worker`].
@@ -53,7 +55,8 @@ impl Worker {
         self
     }
 
-    /// How many jobs the worker may hold, running or not: by default twice the concurrency.
+    /// How many jobs the worker may hold, running or not: by default twice the concurrency, or
+    /// only the concurrency if the [`timeout`](Self::timeout) is raised.
     pub fn prefetch(mut self, jobs: u16) -> Self {
         self.policy.prefetch = Some(jobs);
         self
@@ -72,8 +75,8 @@ impl Worker {
         self
     }
 
-    /// Drops a handler that runs for longer, as a failed attempt: 25 minutes by default. For longer
-    /// jobs, raise the broker's consumer timeout too, which takes a job back after 30 minutes.
+    /// Drops a handler that runs for longer, as a failed attempt: 14 minutes by default. The broker's
+    /// consumer timeout takes a job back after 30 minutes, so for longer jobs raise that too.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.policy.timeout = Some(timeout);
         self
@@ -91,7 +94,8 @@ impl Worker {
         Self { shutdown: Box::pin(async { _ = signal.await }), ..self }
     }
 
-    /// Like [`shutdown_on`](Self::shutdown_on), but aborts the running jobs at once. Unlike dropping
+    /// Like [`shutdown_on`](Self::shutdown_on), but aborts the running jobs at once, even
+    /// during a shutdown. Unlike dropping
     /// [`run`](Self::run), this can never be taken for a crash.
     pub fn abort_on(self, signal: impl Future + Send + 'static) -> Self {
         Self { abort: Box::pin(async { _ = signal.await }), ..self }
@@ -120,7 +124,8 @@ impl Worker {
     ///
     /// # Errors
     ///
-    /// [`Invalid`](crate::ErrorKind::Invalid) for a setting that cannot work. Otherwise those of
+    /// [`Invalid`](crate::ErrorKind::Invalid) for a setting that cannot work, or at the first job
+    /// from a stream. Otherwise those of
     /// [`Queue::consume`] and [`Consumer::recv`](crate::Consumer::recv), after a shutdown as above.
     ///
     /// # Cancel safety
@@ -134,31 +139,26 @@ impl Worker {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<Failure>,
     {
-        let Self { queue, policy, mut shutdown, mut abort } = self;
+        let Self { queue, policy, shutdown, mut abort } = self;
         let concurrency = policy.concurrency.unwrap_or(CONCURRENCY);
         if concurrency == 0 {
             return Err(Error::invalid("the concurrency must be at least 1"));
         }
-        let twice = concurrency.saturating_mul(2).try_into().unwrap_or(u16::MAX);
-        let prefetch = policy.prefetch.unwrap_or(twice);
         let limit = policy.timeout.unwrap_or(TIMEOUT);
+        let held = concurrency.saturating_mul(if limit > TIMEOUT { 1 } else { 2 });
+        let prefetch = policy.prefetch.unwrap_or(held.try_into().unwrap_or(u16::MAX));
         let crew = Crew::new(handler, limit, Courier::new(queue, &policy).await?);
         let mut shift = Shift::new(crew, concurrency, prefetch);
-        let mut patience = policy.shutdown_timeout.unwrap_or(SHUTDOWN_TIMEOUT);
-        let ending = {
-            let mut work = pin!(shift.work());
-            poll_fn(|cx| match shutdown.as_mut().poll(cx) {
-                Poll::Ready(()) => Poll::Ready(Ok(())),
-                Poll::Pending if abort.as_mut().poll(cx).is_ready() => {
-                    patience = Duration::ZERO;
-                    Poll::Ready(Ok(()))
-                }
-                Poll::Pending => work.as_mut().poll(cx),
-            })
-            .await
+        let worked = unless(&mut abort, unless(shutdown, shift.work())).await;
+        let patience = policy.shutdown_timeout.unwrap_or(SHUTDOWN_TIMEOUT);
+        let is_aborted = worked.is_none();
+        let deadline = async {
+            if !is_aborted {
+                timeout(patience, abort).await.ok();
+            }
         };
-        let summary = shift.end(patience).await;
-        ending.map(|()| summary)
+        let summary = shift.end(deadline).await;
+        worked.flatten().unwrap_or(Ok(())).map(|()| summary)
     }
 }
 

@@ -33,11 +33,13 @@ pub struct Cursor {
     /// Where to start again if nothing was received before an interruption.
     origin: Value,
     next_offset: Option<u64>,
+    /// That of the queue, when the consumer last started.
+    generation: Option<u64>,
 }
 
 impl Cursor {
     pub fn new(origin: Value, evidence: Evidence) -> Self {
-        Self { evidence, origin, next_offset: None }
+        Self { evidence, origin, next_offset: None, generation: None }
     }
 
     /// Moves past a message, if it has an offset.
@@ -53,6 +55,16 @@ impl Cursor {
         self.next_offset = oldest_unsettled.or(self.next_offset);
         let offset = self.next_offset.map(|offset| Value::I64(offset.cast_signed()));
         offset.unwrap_or_else(|| self.origin.clone())
+    }
+
+    /// Moves to the beginning if the stream has been made anew, since its offsets then start again.
+    /// Returns whether it has.
+    pub fn follow(&mut self, generation: u64) -> bool {
+        let is_new = self.generation.replace(generation).is_some_and(|old| old != generation);
+        if is_new {
+            (self.origin, self.next_offset) = ("first".into(), None);
+        }
+        is_new
     }
 
     pub fn is_likely_a_stream(&self) -> bool {

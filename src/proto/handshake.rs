@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::loss::quote;
-use crate::config::{Credentials, Mechanism, Options};
+use crate::config::{Credentials, MIN_FRAME_MAX, Mechanism, Options};
 use crate::error::{Error, ErrorKind, ReplyCode, Result};
 use crate::wire::method::{
     ConnectionClose, ConnectionOpen, ConnectionStart, ConnectionStartOk, ConnectionTune,
     ConnectionTuneOk,
 };
 use crate::wire::{
-    Encode, EncodedTable, FrameLimit, LongStr, Method, Outbox, PROTOCOL_HEADER, ShortStr, Table,
-    Value,
+    Encode, EncodedTable, LongStr, Method, Outbox, PROTOCOL_HEADER, ShortStr, Table, Value,
 };
 
 /// From this version on, RabbitMQ silently drops a client that asks for frames below 8 KiB.
@@ -160,8 +159,7 @@ impl Handshake {
     fn check_frame_max(&self, frame_max: u32) -> Result<()> {
         let version = self.info.version().unwrap_or_default();
         let numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
-        let least =
-            if numbers.ge(STRICT_VERSION) { STRICT_FRAME_MAX } else { FrameLimit::MIN_FRAME_MAX };
+        let least = if numbers.ge(STRICT_VERSION) { STRICT_FRAME_MAX } else { MIN_FRAME_MAX };
         if (1..least).contains(&frame_max) {
             return Err(Error::invalid(format!(
                 "frame_max {frame_max} is too low: RabbitMQ {version} needs at least {least}; 0 \

@@ -189,7 +189,9 @@ impl Recovery {
         // A private queue survives a closed channel, but never a lost connection.
         let may_exist = !is_private || !matches!(goal, Goal::Declare(_) | Goal::Restore(0));
         let may_check = entity.create.is_none() || entity.name().fits_in_errors();
-        let step = if entity.check && may_exist && may_check { Step::Check } else { Step::Create };
+        let is_put_back = entity.create.is_some() && !matches!(goal, Goal::Declare(_));
+        let checks = entity.check || entity.is_stream && is_put_back;
+        let step = if checks && may_exist && may_check { Step::Check } else { Step::Create };
         let (weak, unbound) = (Arc::downgrade(entity), entity.bindings().into_iter());
         let build =
             Build { entity: weak, is_private, step, unbound, failure: None, goal, consumers };
@@ -246,6 +248,9 @@ impl Recovery {
             entity.rename(name);
         }
         let is_absent = |error: &Error| error.is_missing() || build.is_private && error.is_locked();
+        if build.step == Step::Check && reply.as_ref().is_err_and(is_absent) {
+            entity.note_gone();
+        }
         build.step = match (reply, build.step) {
             (Ok(_), _) => Step::Bind,
             (Err(error), Step::Check) if is_absent(&error) && entity.can_create() => Step::Create,

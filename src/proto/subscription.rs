@@ -13,7 +13,7 @@ use super::later;
 use super::ledger::Receipt;
 use super::recovery::RETRY;
 use super::topology::Entity;
-use crate::error::{Error, ErrorKind, ReplyCode, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
 use crate::wire::{EncodedTable, Name, Table};
 
@@ -119,10 +119,15 @@ impl Subscription {
 
     /// The optional `basic.qos`, and the `basic.consume`.
     pub fn requests(
-        &self,
+        &mut self,
         entity: Option<&Entity>,
         cx: &Context,
     ) -> Result<(Option<Request>, Request)> {
+        if let (Some(cursor), Some(entity)) = (&mut self.consume.cursor, entity)
+            && cursor.follow(entity.generation())
+        {
+            self.bookmark(None);
+        }
         let Consume { prefetch, no_ack, exclusive, .. } = self.consume;
         let qos = prefetch.map(|prefetch_count| BasicQos { prefetch_count, ..Default::default() });
         let queue = entity.map_or(self.consume.queue.clone(), |entity| entity.name().into_owned());
@@ -201,8 +206,7 @@ impl Subscription {
 
     pub fn end(&mut self, result: Result<()>, cx: &mut Context) {
         if let Some(starter) = self.starter.take() {
-            let closed = || Error::new(ErrorKind::Closed, "the client is closed");
-            cx.answer(starter, Err(result.clone().err().unwrap_or_else(closed)));
+            cx.answer(starter, Err(result.clone().err().unwrap_or_else(Error::client_closed)));
         }
         if !self.is_ended() {
             self.state = State::Ended(result);
@@ -232,6 +236,13 @@ impl Subscription {
         }
     }
 
+    /// Stops taking the queue for a stream, unless the user does. Returns whether that changes
+    /// the next start.
+    pub fn give_up_guess(&mut self) -> bool {
+        self.consume.cursor.take_if(|cursor| cursor.evidence != Evidence::Declared).is_some()
+            && self.consume.arguments.remove(STREAM_OFFSET).is_some()
+    }
+
     /// Tries again after a pause, during which the queue may settle.
     pub fn pause(&mut self, cx: &mut Context) {
         self.failures += 1;
@@ -242,13 +253,7 @@ impl Subscription {
 
     /// The broker has refused a start, or a repair. Either tries again or ends with `error`.
     pub fn refused(&mut self, error: Error, entity: &Entity, cx: &mut Context) {
-        let may_deny_offset =
-            error.code() == Some(ReplyCode::PRECONDITION_FAILED) && !error.lacks_replica();
-        let is_guess = |cursor: &mut Cursor| cursor.evidence != Evidence::Declared;
-        if may_deny_offset
-            && self.consume.cursor.take_if(is_guess).is_some()
-            && self.consume.arguments.remove(STREAM_OFFSET).is_some()
-        {
+        if error.denies_offset() && self.give_up_guess() {
             return self.state = State::Wanted;
         }
         let can_repair = error.is_missing() && entity.can_create();

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::calls::{OnLoss, Request};
@@ -117,6 +118,8 @@ pub struct Blueprint {
     pub create: Option<Request>,
     /// Whether the queue belongs to, and ends with, the connection that consumes.
     pub exclusive: bool,
+    /// A stream is looked for before it is put back, since its readers must know if it is new.
+    pub is_stream: bool,
     pub bindings: Vec<Binding>,
 }
 
@@ -124,7 +127,15 @@ impl Blueprint {
     /// For what is taken to exist.
     pub fn assumed(kind: EntityKind, name: Name) -> Self {
         let (name, bindings) = (Some(name), Vec::new());
-        Self { kind, name, check: false, create: None, exclusive: false, bindings }
+        Self {
+            kind,
+            name,
+            check: false,
+            create: None,
+            exclusive: false,
+            is_stream: false,
+            bindings,
+        }
     }
 }
 
@@ -137,6 +148,9 @@ pub struct Entity {
     pub(super) check: bool,
     pub(super) create: Option<Request>,
     pub exclusive: bool,
+    pub(super) is_stream: bool,
+    /// How often it was found to have gone. All handles to its name share this.
+    generation: Arc<AtomicU64>,
     state: Mutex<EntityState>,
 }
 
@@ -168,6 +182,14 @@ impl Entity {
 
     pub fn unbind(&self, binding: &Binding) {
         lock(&self.state).bindings.remove(binding);
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_gone(&self) {
+        self.generation.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(super) fn can_create(&self) -> bool {
@@ -227,14 +249,28 @@ impl Registry {
 impl Topology {
     /// A new entity, which is not rebuilt until it has been built once.
     pub fn describe(&self, blueprint: Blueprint) -> Arc<Entity> {
-        let Blueprint { kind, name, check, create, exclusive, bindings } = blueprint;
-        let id = {
+        let Blueprint { kind, name, check, create, exclusive, is_stream, bindings } = blueprint;
+        let (id, namesake) = {
             let mut registry = lock(&self.0);
             registry.issued += 1;
-            EntityId(registry.issued)
+            (
+                EntityId(registry.issued),
+                name.as_ref().and_then(|name| registry.named(kind, name).next()),
+            )
         };
+        let generation = namesake.map(|it| it.generation.clone()).unwrap_or_default();
         let state = Mutex::default();
-        let entity = Entity { id, kind, fixed_name: name, check, create, exclusive, state };
+        let entity = Entity {
+            id,
+            kind,
+            fixed_name: name,
+            check,
+            create,
+            exclusive,
+            is_stream,
+            generation,
+            state,
+        };
         for binding in bindings {
             self.bind(&entity, binding);
         }

@@ -4,6 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use nom::Parser;
 
 use super::field::{Field, Malformed, Parsed, take};
+use crate::config::MIN_FRAME_MAX;
 use crate::error::{Error, Result};
 
 /// What a client says first.
@@ -115,14 +116,11 @@ impl<'a> ContentHeader<'a> {
 pub struct FrameLimit(usize);
 
 impl FrameLimit {
-    /// The protocol's smallest `frame_max`.
-    pub const MIN_FRAME_MAX: u32 = 4096;
-
     /// The limit for a negotiated `frame_max`, where 0 means none.
     pub fn new(frame_max: u32) -> Self {
         match frame_max {
             0 => Self(MAX_BODY),
-            limit => Self(limit.max(Self::MIN_FRAME_MAX) as usize - FRAMING),
+            limit => Self(limit.max(MIN_FRAME_MAX) as usize - FRAMING),
         }
     }
 

@@ -180,6 +180,12 @@ impl Message {
         Self { body, properties, fault: None, has_bcc: false }
     }
 
+    /// Fails with [`Invalid`](crate::ErrorKind::Invalid) where a publish to any broker would, and
+    /// names the field.
+    pub fn validate(&self) -> Result<()> {
+        self.check(FrameLimit::new(0))
+    }
+
     /// Fails if the message cannot be sent in frames of this size.
     #[inline]
     pub(crate) fn check(&self, limit: FrameLimit) -> Result<()> {

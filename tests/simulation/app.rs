@@ -251,6 +251,7 @@ impl App {
             check,
             create,
             exclusive,
+            is_stream: false,
             bindings,
         });
         let caller = self.session.declare(&entity, self.now).unwrap();

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use arbitrary::Arbitrary;
 use bytes::{Buf, Bytes, BytesMut};
-use leveret::ShortStr;
 use leveret::internals::method::*;
 use leveret::internals::{Frame, FrameKind, FrameLimit, LongStr, Outbox, PROTOCOL_HEADER, raw};
+use leveret::{Message, ShortStr};
 
 use crate::audit::Audit;
 

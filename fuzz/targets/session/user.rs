@@ -322,6 +322,7 @@ fn blueprint(is_exchange: bool, is_private: bool, check: bool, is_bound: bool) -
         check: check && !is_private,
         create: Some(Request::new(&QueueDeclare::default(), OnLoss::Repeat)),
         exclusive: is_private,
+        is_stream: is_bound && !is_private,
         bindings,
     }
 }

@@ -31,7 +31,7 @@ pub struct EndpointFlags {
     subscribe_mode: bool,
     /// How many messages to hold at once
     #[arg(long, visible_alias = "prefetch", value_name = "N")]
-    pub prefetch_count: Option<u16>,
+    prefetch_count: Option<u16>,
     /// Make messages transient, and a new queue non-durable
     #[arg(long)]
     #[serde(skip_serializing_if = "Not::not")]

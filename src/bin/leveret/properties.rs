@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use leveret::{Message, Properties, Property, ShortStr};
+use leveret::{Endpoint, Message, Properties, Property, ShortStr};
 
 use crate::failure::Result;
 
@@ -82,4 +82,15 @@ fn number<T: FromStr>(property: Property, digits: &[u8], expected: &str) -> Resu
     let digits = String::from_utf8_lossy(digits);
     let wrong = |_| format!("{} must be {expected}, not {digits:?}", name(property)).into();
     digits.parse().map_err(wrong)
+}
+
+/// Readies a message that has been routed before. On its way to one queue, its `CC` header would
+/// put copies in others, and perhaps back in the one that it came from.
+pub fn bound_for(destination: &Endpoint, message: Message) -> Message {
+    match message.properties().header("CC") {
+        Ok(Some(keys)) if destination.exchange.is_none() => {
+            message.without_header("CC").header("leveret-v1-cc", keys)
+        }
+        _ => message,
+    }
 }

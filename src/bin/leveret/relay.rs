@@ -8,6 +8,7 @@ use leveret::{Client, Delivery, Endpoint, QueueSpec, ReplyCode};
 use crate::failure::{Failure, Result};
 use crate::intake::{Extent, Intake, Source};
 use crate::progress::Progress;
+use crate::properties;
 use crate::session::Session;
 use crate::window::Window;
 
@@ -45,7 +46,7 @@ pub async fn run(args: &Args, session: &Session) -> Result<()> {
         };
         let (publisher, intake) = session.prepare(start).await?;
         let moved = Progress::start("moved", false);
-        Relay { intake, publisher, window: Window::new(), moved, failure: None }
+        Relay { intake, to: to.clone(), publisher, window: Window::new(), moved, failure: None }
             .run(args.extent, session)
             .await
     };
@@ -81,6 +82,7 @@ async fn is_same_queue(
 
 struct Relay {
     intake: Intake,
+    to: Endpoint,
     publisher: Publisher,
     window: Window<Delivery>,
     moved: Arc<Progress>,
@@ -127,7 +129,8 @@ impl Relay {
         for delivery in batch.drain(..) {
             let key = self.publisher.routing_key().map(str::as_bytes);
             let key = key.unwrap_or(delivery.routing_key().as_bytes());
-            let submitted = self.publisher.submit_to(key, delivery.to_message()).await;
+            let message = properties::bound_for(&self.to, delivery.to_message());
+            let submitted = self.publisher.submit_to(key, message).await;
             self.window.push(delivery, submitted.map_err(Into::into));
         }
     }

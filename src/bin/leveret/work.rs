@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use leveret::jobs::{Job, Policy, Summary};
 use leveret::{Backoff, Client};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
 use crate::endpoint::EndpointFlags;
@@ -41,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "1s")]
     #[arg(value_parser = humantime::parse_duration)]
     retry_delay: Duration,
-    /// Kill a command that runs for longer, as a failed attempt [default: 25m]
+    /// Kill a command that runs for longer, as a failed attempt [default: 14m]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     time_limit: Option<Duration>,
     /// Where a job goes after its last attempt [default: <queue>.dead]
@@ -57,14 +58,9 @@ pub struct Args {
 pub async fn run(args: &Args, session: &Session) -> Result<()> {
     let endpoint = args.endpoint.resolve(session)?;
     endpoint.check()?;
-    // The worker's own default leaves more jobs for other workers.
-    let is_prefetch_set = endpoint.prefetch_count != leveret::Endpoint::PREFETCH;
     let policy = Policy {
         concurrency: Some(args.concurrency.get()),
-        prefetch: args
-            .endpoint
-            .prefetch_count
-            .or(is_prefetch_set.then_some(endpoint.prefetch_count)),
+        prefetch: endpoint.prefetch_count,
         max_attempts: Some(args.max_attempts.get()),
         backoff: Some(Backoff::new(args.retry_delay, args.retry_delay.max(LONGEST_RETRY_DELAY))),
         timeout: args.time_limit,
@@ -98,6 +94,17 @@ fn explain(program: &OsStr, error: &io::Error) -> String {
     format!("cannot run {}: {error}{hint}", program.display())
 }
 
+/// The leader of a process group. If it is dropped while it runs, what it has started is killed too.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            kill_process_group(leader, Signal::KILL).ok();
+        }
+    }
+}
+
 struct Runner {
     command: Vec<OsString>,
     done: Arc<Progress>,
@@ -122,14 +129,14 @@ impl Runner {
     }
 
     async fn execute(&self, job: &Job) -> io::Result<ExitStatus> {
-        let mut child = Command::new(&self.command[0])
+        let child = Command::new(&self.command[0])
             .args(&self.command[1..])
             .env("LEVERET_ATTEMPT", job.attempt().to_string())
             .stdin(Stdio::piped())
             // Ctrl-C goes to a whole group, and should let running jobs finish.
             .process_group(0)
-            .kill_on_drop(true)
             .spawn()?;
+        let Group(child) = &mut Group(child);
         let mut input = child.stdin.take().expect("standard input is piped");
         // The command need not read it all, so only its exit status counts.
         let feed = async move {

@@ -16,6 +16,10 @@ use crate::proto::topology::Entity;
 use crate::wire::method::BasicConsume;
 use crate::wire::{Method, Name, ShortStr};
 
+/// The broker may crash as it refuses an offset for a queue with a longer name; see
+/// [`Name::fits_in_errors`].
+const SHORT_NAME: usize = 100;
+
 impl Lane {
     pub fn subscribe(&mut self, mut consume: Consume, starter: CallerId) -> Result<SubscriptionId> {
         self.subscribed += 1;
@@ -224,11 +228,21 @@ impl Lane {
         } else {
             subscription.forget_deliveries();
         }
+        // The broker cancels a stream's consumer when it deletes the stream, or its replica here.
+        if matches!(subscription.state, State::Revoked) {
+            entity.note_gone();
+        }
         if matches!(subscription.state, State::Active | State::Revoked) {
             subscription.interruptions += 1;
             subscription.bookmark(self.ledger.oldest_offset());
             let queue = entity.name().as_str().into();
             cx.events.push(Event::ConsumerInterrupted { queue, error: loss.error.clone() });
+        }
+        if matches!(subscription.state, State::Starting)
+            && loss.blames(BasicConsume::ID) == Blame::Possible
+            && entity.name().as_str().len() > SHORT_NAME
+        {
+            subscription.give_up_guess();
         }
         let is_refused =
             loss.scope == Scope::Channel || loss.blames(BasicConsume::ID) == Blame::Named;

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::{Phase, Session, client_closed};
+use super::{Phase, Session};
 use crate::error::{Error, Result};
 use crate::proto::assembly::Content;
 use crate::proto::callers::{CallerId, Reply};
@@ -35,6 +35,11 @@ impl Session {
 
     pub fn counters(&self) -> Counters {
         self.cx.counters
+    }
+
+    /// The error for a wait that has lasted `timeout`, naming what held it up.
+    pub fn timed_out(&self, timeout: Duration) -> Error {
+        self.cx.timed_out(timeout)
     }
 
     /// The broker of the latest connection.
@@ -253,7 +258,7 @@ impl Session {
     pub(super) fn check_open(&self) -> Result<()> {
         match &self.phase {
             Phase::Closed(cause, _) => Err(cause.clone()),
-            _ if self.cx.closing => Err(client_closed()),
+            _ if self.cx.closing => Err(Error::client_closed()),
             _ => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use super::{Patience, Phase, Session, client_closed};
+use super::{Patience, Phase, Session};
 use crate::error::{Error, ErrorKind, ReplyCode, Result};
 use crate::proto::callers::Reply;
 use crate::proto::event::Event;
@@ -200,11 +200,14 @@ impl Session {
 
     pub(super) fn finish_closing(&mut self, timeout: Option<Error>) {
         match timeout {
-            None => self.end(client_closed(), Ok(())),
+            None => self.end(Error::client_closed(), Ok(())),
             Some(timeout) => {
                 let unclean =
                     Error::new(ErrorKind::Timeout, "the connection was dropped, not closed");
-                self.end(client_closed().because(timeout.clone()), Err(unclean.because(timeout)));
+                self.end(
+                    Error::client_closed().because(timeout.clone()),
+                    Err(unclean.because(timeout)),
+                );
             }
         }
     }

@@ -22,7 +22,7 @@ use super::recovery::Recovery;
 use super::redial::Redial;
 use super::topology::Topology;
 use crate::config::Options;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::wire::method::ConnectionCloseOk;
 use crate::wire::{Encode, Frame, FrameKind, Method, Outbox};
 
@@ -305,8 +305,4 @@ impl Session {
     fn wake_driver(&mut self) {
         self.cx.wakeups.add(&mut self.driver);
     }
-}
-
-fn client_closed() -> Error {
-    Error::new(ErrorKind::Closed, "the client is closed")
 }

@@ -147,3 +147,20 @@ async fn an_exchange_is_read_through_a_private_queue() {
     assert_eq!(consume.end().await.success(), lines(1..=2));
     eventually("its queue to go", async || rig.vhost.queues().await.is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_count_is_read_from_a_stream_through_a_lull() {
+    let rig = Rig::new().await;
+    let log = rig.client().await.queue(QueueSpec::stream("log")).await.unwrap();
+    let consume = rig.start("consume -q log -n 3");
+    let consumers = "length([C || Channel <- rabbit_channel:list_local(), \
+        [{vhost, Host}, {consumer_count, C}] <- [catch rabbit_channel:info(Channel, [vhost, consumer_count])], \
+        Host == Vhost, C > 0])";
+    eventually("the consumer", async || rig.vhost.eval(consumers).await == "1").await;
+    for number in 1..=3 {
+        log.publish(number.to_string()).await.unwrap();
+        consume.prints(&number.to_string()).await;
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    }
+    assert_eq!(consume.end().await.success(), lines(1..=3));
+}

@@ -1,6 +1,6 @@
 //! `leveret move`.
 
-use leveret::QueueSpec;
+use leveret::{Message, QueueSpec, Value};
 
 use super::rig::{Rig, lines};
 
@@ -48,4 +48,26 @@ async fn a_queue_is_moved_to_itself_only_by_a_count() {
     }
     rig.run(&format!("{} --count 1", route(rig.vhost.url()))).await.success();
     assert_eq!(rig.bodies("q").await, ["2", "3", "1"]);
+}
+
+#[tokio::test]
+async fn a_cc_header_takes_no_copy_past_the_queue_that_is_named() {
+    let rig = Rig::new().await;
+    let client = rig.client().await;
+    client.queue("copied").await.unwrap();
+    let message = Message::text("hello").header("CC", vec![Value::from("copied")]);
+    client.queue("first").await.unwrap().publish(message).await.unwrap();
+    let url = rig.vhost.url();
+
+    let backup = rig.run("consume -q first -f envelope --drain").await.success();
+    rig.feed("publish -q restored -f envelope", backup).await.success();
+    let route = format!("--from '{url}?queue=copied' --to '{url}?queue=moved'");
+    rig.run(&format!("move {route} --drain")).await.success();
+
+    assert_eq!(rig.vhost.ready("copied").await, 0);
+    for queue in ["restored", "moved"] {
+        let all = rig.run(&format!("consume -q {queue} -f envelope --drain")).await.success();
+        assert_eq!(all.lines().count(), 1);
+        assert!(all.contains(r#""leveret-v1-cc":["copied"]"#), "{all}");
+    }
 }

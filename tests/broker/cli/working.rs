@@ -87,3 +87,22 @@ async fn a_command_over_its_time_limit_fails_and_its_job_can_be_revived() {
     assert_eq!(rig.run("revive -q q.dead").await.success(), "1 sent back\n");
     assert_eq!(rig.bodies("q").await, ["1"]);
 }
+
+/// A process that was left behind would keep the worker's output open.
+#[tokio::test]
+async fn what_a_command_has_started_is_killed_with_it() {
+    let rig = Rig::new().await;
+    let script = "sh -c 'echo started; sleep 600; true'";
+    rig.fill("late", 1..=1).await;
+    let work = rig.start(&format!("work -q late --max-attempts 1 --time-limit 1s -- {script}"));
+    eventually("the dead letter", async || rig.vhost.has_queue("late.dead").await).await;
+    work.signal("TERM").await;
+    work.end().await.failure(1, &["timed out"]);
+
+    rig.fill("q", 1..=1).await;
+    let work = rig.start(&format!("work -q q -- {script}"));
+    work.prints("started").await;
+    work.signal("TERM").await;
+    work.signal("INT").await;
+    work.end().await.failure(1, &["second signal"]);
+}

@@ -25,7 +25,7 @@ fn a_url_fills_the_fields() {
     let endpoint: Endpoint = url.parse().unwrap();
     assert_eq!(endpoint.exchange.as_deref(), Some("a&b"));
     assert_eq!(endpoint.routing_key.as_deref(), Some("app.#"));
-    assert_eq!((endpoint.subscribe_mode, endpoint.prefetch_count), (true, 100));
+    assert_eq!((endpoint.subscribe_mode, endpoint.prefetch()), (true, 100));
     let shown = format!("{endpoint:?}");
     assert!(shown.contains("heartbeat: 7") && shown.contains("\"x&y\""), "{shown}");
     assert!(!shown.contains("s3cret"), "{shown}");

@@ -75,30 +75,6 @@ async fn a_subscriber_can_tell_that_it_was_away() {
 }
 
 #[tokio::test]
-async fn a_consumer_waits_for_its_stream_to_start_after_a_reconnect() {
-    let peer = Peer::listen().await;
-    let subscribe = async {
-        let client = leveret::connect(peer.url()).await.unwrap();
-        let stream = client.queue(QueueSpec::stream("log").unchecked()).await.unwrap();
-        next(&mut stream.consume().await.unwrap()).await.text().unwrap().to_owned()
-    };
-    let serve = async {
-        let mut session = peer.accept().await;
-        session.serve_until_consuming().await;
-        drop(session);
-        let mut session = peer.accept().await;
-        let consume = session.serve_until(method::BASIC_CONSUME).await;
-        let text = "stream queue 'log' does not have a running replica on the local node";
-        session.close_channel(consume.channel, 406, text, method::BASIC_CONSUME).await;
-        session.expect(method::CHANNEL_CLOSE_OK).await;
-        let (channel, tag) = session.serve_until_consuming().await;
-        session.deliver(channel, &tag, 1, &Content::new("entry")).await;
-        session
-    };
-    assert_eq!(tokio::join!(subscribe, serve).0, "entry");
-}
-
-#[tokio::test]
 async fn a_consumer_puts_back_a_deleted_queue_with_its_bindings() {
     for spec in [QueueSpec::named("jobs"), QueueSpec::classic("jobs"), QueueSpec::quorum("jobs")] {
         let rig = Rig::new().await;

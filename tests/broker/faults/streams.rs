@@ -3,6 +3,7 @@
 use leveret::{ConsumeOptions, Consumer, Message, Queue, QueueSpec, StreamOffset};
 
 use super::rig::{Rig, fill, next, receive};
+use crate::support::{Content, Peer, eventually, method};
 
 #[tokio::test]
 async fn a_stream_consumer_resumes_at_its_oldest_unsettled_message() {
@@ -80,5 +81,71 @@ async fn a_message_that_a_bare_name_requeues_comes_again() {
 
         receive(&mut consumer, "0").await;
         assert_eq!(rig.client.counters().reconnects, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_name_too_long_for_the_brokers_refusal_resumes_too() {
+    let rig = Rig::new().await;
+    let queue = rig.client.queue("é".repeat(127)).await.unwrap();
+    let mut consumer = queue.consume().await.unwrap();
+
+    rig.proxy.cut();
+    rig.recovers(1).await;
+
+    fill(&queue, 1).await;
+    receive(&mut consumer, "0").await;
+}
+
+#[tokio::test]
+async fn a_consumer_keeps_its_place_while_its_stream_starts_after_a_reconnect() {
+    // As RabbitMQ 3.10 and 4.2 put it.
+    for (spec, replica) in
+        [(QueueSpec::stream("q"), "a replica"), ("q".into(), "a running replica")]
+    {
+        let peer = Peer::listen().await;
+        let subscribe = async {
+            let client = leveret::connect(peer.url()).await.unwrap();
+            let stream = client.queue(spec.unchecked()).await.unwrap();
+            receive(&mut stream.consume().await.unwrap(), "entry").await;
+        };
+        let serve = async {
+            let mut session = peer.accept().await;
+            session.serve_until_consuming().await;
+            drop(session);
+            let mut session = peer.accept().await;
+            let refused = session.serve_until(method::BASIC_CONSUME).await;
+            let text = format!("queue 'q' does not have {replica} on the local node");
+            session.close_channel(refused.channel, 406, &text, method::BASIC_CONSUME).await;
+            session.expect(method::CHANNEL_CLOSE_OK).await;
+            let again = session.serve_until(method::BASIC_CONSUME).await;
+            assert_eq!(again.arguments, refused.arguments);
+            let tag = session.consume_ok(&again).await;
+            session.deliver(again.channel, &tag, 1, &Content::new("entry")).await;
+            session
+        };
+        tokio::join!(subscribe, serve);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_is_made_anew_is_read_from_its_beginning() {
+    for in_an_outage in [false, true] {
+        let rig = Rig::new().await;
+        let stream = rig.client.queue(QueueSpec::stream("q")).await.unwrap();
+        let another_handle = rig.client.queue(QueueSpec::stream("q")).await.unwrap();
+        let mut consumer = another_handle.consume().await.unwrap();
+        fill(&stream, 20).await;
+        receive(&mut consumer, "19").await;
+
+        if in_an_outage {
+            rig.go_offline().await;
+        }
+        rig.vhost.delete_queue("q").await;
+        rig.proxy.admit();
+
+        eventually("the new stream", async || stream.publish("new").await.is_ok()).await;
+        let delivery = next(&mut consumer).await;
+        assert_eq!((delivery.text().unwrap(), delivery.stream_offset()), ("new", Some(0)));
     }
 }

@@ -6,7 +6,7 @@ use leveret::jobs::MAX_DELAY;
 use leveret::{ErrorKind, ExchangeSpec, Message, ReplyCode};
 
 use super::*;
-use crate::support::Broker;
+use crate::support::{Broker, method};
 
 const SHORT: Duration = Duration::from_millis(100);
 
@@ -217,5 +217,41 @@ async fn a_delay_that_may_be_unroutable_needs_no_queue_and_holds_up_nothing() {
             exchange.publish_after(SHORT, key, "event").await.unwrap();
         }
         next_in(&vhost, &client, "heard").await.ack().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_slow_link_is_not_spent_on_declaring_the_ladder_again() {
+    let vhost = Vhost::new().await;
+    let proxy = vhost.proxy();
+    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let queue = client.queue("jobs").await.unwrap();
+    proxy.delay_replies(Duration::from_millis(100));
+    queue.publish_after(MAX_DELAY, "first").await.unwrap();
+    proxy.forget_sent();
+
+    for _ in 0..50 {
+        queue.publish_after(MAX_DELAY, "later").await.unwrap();
+    }
+
+    let passes = proxy.sent_methods(method::EXCHANGE_BIND).len() / 25;
+    assert!(passes <= 2, "the ladder was declared {passes} times for 50 messages");
+}
+
+#[tokio::test]
+async fn delays_in_an_outage_fail_together_as_not_sent() {
+    let vhost = Vhost::new().await;
+    let proxy = vhost.proxy();
+    let builder = Client::builder().url(vhost.url_via(&proxy)).timeout(Duration::from_secs(2));
+    let queue = builder.connect().await.unwrap().queue("jobs").await.unwrap();
+    proxy.refuse();
+    proxy.cut();
+
+    // One after another, they would outlast the test's patience.
+    let submits = (0..100).map(|_| queue.submit_after(SHORT, "hello"));
+    for result in in_time("the deadlines", futures_util::future::join_all(submits)).await {
+        let error = result.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::NotSent);
+        assert!(error.to_string().contains("without a connection"), "{error}");
     }
 }

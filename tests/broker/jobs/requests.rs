@@ -1,7 +1,7 @@
 //! Request and reply.
 
 use futures_util::future::join_all;
-use leveret::{ErrorKind, ExchangeSpec, Message};
+use leveret::{ErrorKind, ExchangeSpec, Message, Status};
 
 use super::*;
 use crate::support::{PATIENCE, method};
@@ -116,4 +116,40 @@ async fn a_reply_goes_to_any_queue_that_the_request_names() {
     assert_eq!(gone.unwrap_err().kind(), ErrorKind::Unroutable);
     let unaddressed = client.reply(&request("?".into()), "!").await;
     assert_eq!(unaddressed.unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[tokio::test]
+async fn a_channel_that_nacks_calls_is_replaced_and_idle_ones_do_not_pile_up() {
+    let vhost = Vhost::new().await;
+    let proxy = vhost.proxy();
+    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let full = client.queue(QueueSpec::classic("full").max_length(0)).await.unwrap();
+    eventually("a second channel", async || {
+        assert_eq!(full.request("", PATIENCE).await.unwrap_err().kind(), ErrorKind::Nacked);
+        proxy.sent_methods(method::BASIC_CONSUME).len() == 2
+    })
+    .await;
+
+    for number in 0..100 {
+        let exchange = client.exchange(ExchangeSpec::direct(number.to_string())).await.unwrap();
+        let error = exchange.request("", "", PATIENCE).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unroutable);
+    }
+    eventually("idle channels to close", async || vhost.channels().await <= 2).await;
+}
+
+#[tokio::test]
+async fn a_call_that_times_out_in_an_outage_says_so_and_hands_its_message_back() {
+    let vhost = Vhost::new().await;
+    let proxy = vhost.proxy();
+    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let queue = client.queue("calls").await.unwrap();
+    proxy.refuse();
+    proxy.cut();
+    eventually_eq("the status", Status::Recovering, async || client.status()).await;
+
+    let error = queue.request("hello", Duration::from_millis(100)).await.unwrap_err();
+
+    assert!(error.is_timeout() && error.to_string().contains("without a connection"), "{error}");
+    assert_eq!(error.into_message().unwrap().body(), "hello");
 }

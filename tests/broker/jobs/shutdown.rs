@@ -174,3 +174,22 @@ async fn an_interrupted_job_that_its_queue_takes_no_copy_of_outlasts_a_delivery_
         assert_eq!(vhost.unacked(&suspects).await, 1, "{suspects}");
     }
 }
+
+#[tokio::test]
+async fn an_abort_cuts_a_shutdown_short() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("jobs").await.unwrap();
+    fill(&queue, 1).await;
+    let (abort, aborted) = oneshot::channel::<()>();
+    let patient = queue.worker().shutdown_timeout(Duration::MAX).abort_on(aborted);
+    let worker = Running::start(patient, |_| pending());
+    worker.has_started(1).await;
+
+    let (summary, ()) = tokio::join!(worker.summary(), async {
+        eventually_eq("consumers", 0, async || vhost.consumers("jobs").await).await;
+        drop(abort);
+    });
+
+    assert_eq!((summary.aborted, summary.failed), (1, 0));
+    expect_counts(&vhost, "jobs", 1, 0).await;
+}

@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use leveret::{ConsumeOptions, Consumer, StreamOffset};
+use leveret::jobs::DONE;
+use leveret::{ConsumeOptions, Consumer, ErrorKind, Message, QueueType, ReplyCode, StreamOffset};
 
 use super::*;
 
@@ -82,4 +83,56 @@ async fn a_reader_of_the_next_message_misses_none_published_during_an_outage() {
     fill(&stream, 3).await;
     proxy.admit();
     assert_eq!(take(&mut consumer, 3).await, [0, 1, 2]);
+}
+
+#[tokio::test]
+async fn a_bare_name_has_its_type_detected() {
+    let (_vhost, client) = connect().await;
+    both_types(&client).await;
+    client.queue(QueueSpec::stream("stream")).await.unwrap();
+    client.queue(QueueSpec::stream("s".repeat(200))).await.unwrap();
+    for (name, expected) in [
+        ("classic", QueueType::Classic),
+        ("quorum", QueueType::Quorum),
+        ("stream", QueueType::Stream),
+        (&"s".repeat(200), QueueType::Unknown),
+    ] {
+        assert_eq!(client.queue(name).await.unwrap().detect_type().await.unwrap(), expected);
+    }
+    let missing = client.queue(QueueSpec::named("missing").unchecked()).await.unwrap();
+    assert_eq!(missing.detect_type().await.unwrap_err().code(), Some(ReplyCode::NOT_FOUND));
+    assert_eq!(client.counters().reconnects, 0);
+}
+
+#[tokio::test]
+async fn a_stream_is_neither_drained_nor_worked_on() {
+    let (_vhost, client) = connect().await;
+    let stream = client.queue(QueueSpec::stream("log")).await.unwrap();
+    fill(&stream, 3).await;
+    eventually("the stream's depth", async || stream.depth().await.unwrap() > 0).await;
+    let bare = client.queue("log").await.unwrap();
+    let mut drain = bare.consume_with(ConsumeOptions::new().until_empty()).await.unwrap();
+    let error = in_time("a refusal", drain.recv()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Invalid);
+
+    for queue in [stream, bare] {
+        let worker = Running::failing(queue.worker());
+        eventually("the worker to end", async || {
+            queue.publish("job").await.unwrap();
+            worker.task.is_finished()
+        })
+        .await;
+        assert_eq!(worker.attempts(), [0; 0]);
+        assert_eq!(worker.task.await.unwrap().unwrap_err().kind(), ErrorKind::Invalid);
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_was_moved_out_of_a_stream_is_worked_on() {
+    let (_vhost, client) = connect().await;
+    let queue = client.queue("jobs").await.unwrap();
+    queue.publish(Message::text("job").header("x-stream-offset", 7)).await.unwrap();
+    let worker = Running::start(queue.worker(), |_| async { DONE });
+    worker.has_started(1).await;
+    assert_eq!(worker.stop().await, (1, 0, 0));
 }

@@ -246,5 +246,18 @@ async fn a_handler_that_hangs_fails_before_the_brokers_consumer_timeout() {
     tokio::time::resume();
 
     let dead = next_in(&vhost, &client, "jobs.dead").await;
-    assert_eq!(header(&dead, "leveret-v1-error"), "the handler timed out after 1500s".into());
+    assert_eq!(header(&dead, "leveret-v1-error"), "the handler timed out after 840s".into());
+}
+
+#[tokio::test]
+async fn no_job_waits_in_a_worker_whose_attempts_may_be_long() {
+    let (vhost, client) = connect().await;
+    for (name, minutes, held) in [("short", 14, 10), ("long", 15, 5)] {
+        let queue = client.queue(name).await.unwrap();
+        fill(&queue, 20).await;
+        let worker = queue.worker().timeout(Duration::from_secs(minutes * 60));
+        let worker = Running::start(worker, |_| std::future::pending());
+        worker.has_started(5).await;
+        expect_counts(&vhost, name, 20 - held, held).await;
+    }
 }

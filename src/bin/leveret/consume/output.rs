@@ -53,9 +53,11 @@ impl Output {
                 Err(io::Error::other("interrupted while nothing was reading it"))
             }
         };
-        let written = lines.whole();
+        let synced = self.sink.sync().await;
+        let written = if synced.is_ok() { lines.whole() } else { 0 };
         self.progress.advance(written as u64);
-        let result = sent.map_err(|error| format!("cannot write the output: {error}").into());
+        let result =
+            sent.and(synced).map_err(|error| format!("cannot write the output: {error}").into());
         let explained = |cause: Failure| {
             format!("{cause}; {} written, and no others acked", self.total()).into()
         };

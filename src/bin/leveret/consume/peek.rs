@@ -4,7 +4,7 @@
 
 use std::slice;
 
-use leveret::{Client, ConsumeOptions, ErrorKind, QueueSpec, Status, StreamOffset};
+use leveret::{Client, ErrorKind, QueueSpec, QueueType, Status};
 
 use super::Args;
 use super::output::Output;
@@ -43,22 +43,19 @@ pub async fn run(
     Ok(())
 }
 
-/// AMQP cannot ask for a queue's type, but RabbitMQ names it when it refuses a stream's argument.
 async fn check_type(client: &Client, queue: &str, args: &Args) -> Result<()> {
-    let existing = client.queue(QueueSpec::named(queue).existing()).await?;
-    let as_stream = ConsumeOptions::new().offset(StreamOffset::Next);
-    let Err(error) = existing.consume_with(as_stream).await else {
-        return Err(format!("{queue} is a stream, which has no messages that wait").into());
-    };
-    match error.broker_text().and_then(|text| text.rsplit_once(" of queue type ")) {
-        Some((_, "rabbit_classic_queue")) => Ok(()),
+    match client.queue(QueueSpec::named(queue).existing()).await?.detect_type().await? {
+        QueueType::Classic => Ok(()),
+        QueueType::Stream => {
+            Err(format!("{queue} is a stream, which has no messages that wait").into())
+        }
         _ if args.count_as_delivery => Ok(()),
-        Some(_) => Err(format!(
-            "{queue} is a quorum queue: it counts a peek as a delivery, and drops a message that \
-             is over its delivery limit; pass --count-as-delivery to peek all the same"
+        other => Err(format!(
+            "{queue} {} a quorum queue: it counts a peek as a delivery, and drops a message that \
+             is over its delivery limit; pass --count-as-delivery to peek all the same",
+            if other == QueueType::Quorum { "is" } else { "may be" }
         )
         .into()),
-        None => Err(error.into()),
     }
 }
 

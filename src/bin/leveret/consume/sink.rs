@@ -13,6 +13,7 @@ pub struct Sink {
     file: Arc<File>,
     /// A way to write that never waits for a reader, and so needs no other thread.
     prompt: Option<File>,
+    is_stored: bool,
 }
 
 /// Text on its way out.
@@ -36,7 +37,7 @@ impl Sink {
         } else {
             Some(file.try_clone()?)
         };
-        Ok(Self { file: file.into(), prompt })
+        Ok(Self { file: file.into(), prompt, is_stored: kind.is_file() })
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -52,6 +53,15 @@ impl Sink {
         }
         let (file, lines) = (self.file.clone(), lines.clone());
         tokio::task::spawn_blocking(move || lines.write_rest(&file)).await?
+    }
+
+    /// Waits until what was written would outlast a power cut, if the output is a file.
+    pub async fn sync(&self) -> io::Result<()> {
+        if !self.is_stored {
+            return Ok(());
+        }
+        let file = self.file.clone();
+        tokio::task::spawn_blocking(move || file.sync_data()).await?
     }
 
     /// Half a line on a full disk would spoil the next one that is appended. Only files allow this.

@@ -86,7 +86,7 @@ impl Source {
     }
 
     fn prefetch(&self, removed: u64) -> u16 {
-        self.endpoint.prefetch_count.min((self.count() - removed).try_into().unwrap_or(u16::MAX))
+        self.endpoint.prefetch().min((self.count() - removed).try_into().unwrap_or(u16::MAX))
     }
 
     async fn subscribe(&self, prefetch: u16, priority: i32) -> Result<Round> {
@@ -118,7 +118,9 @@ impl Intake {
                 }
                 continue;
             }
-            let only_holds = self.lent == 0 && !self.held.is_empty() && self.successor.is_none();
+            // A stream keeps its messages anyway, and another consumer would lose the place in it.
+            let holds_any = self.held.last().is_some_and(|it| it.stream_offset().is_none());
+            let only_holds = self.lent == 0 && holds_any && self.successor.is_none();
             let arrival = self.round.consumer.recv_many(batch, wanted.min(1 << 16) as usize);
             let arrived = if only_holds { timeout(LULL, arrival).await } else { Ok(arrival.await) };
             match arrived.ok().transpose()? {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use leveret::testing::TestDelivery;
 use leveret::{Message, Property};
 use serde::de::IgnoredAny;
 
@@ -52,8 +51,8 @@ impl<'a> Composer<'a> {
         let blank = if format == Format::Json { Message::json("") } else { Message::text("") };
         let mut constants = settings.iter().filter(|it| it.value.constant().is_some());
         let blank = constants.try_fold(blank, |blank, it| it.apply(blank, b""))?;
-        // This fails where a publish would, so a bad flag is found before any input is read.
-        drop(TestDelivery::new(blank.clone()).build()?);
+        // A bad flag is found before any input is read.
+        blank.validate()?;
         if matches!(format, Format::Lines | Format::Json) {
             settings.retain(|it| it.value.constant().is_none());
         }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use leveret::endpoint::Publisher;
 use leveret::{Client, Confirm, Endpoint, ExchangeSpec, Message, QueueSpec};
 
-use super::args::Args;
+use super::args::{Args, Format};
 use super::template::Template;
 use crate::failure::{Failure, Result};
+use crate::properties;
 
 /// Forgetting a destination costs only its declaration, so all go when there are this many.
 const MAX_OPEN: usize = 1024;
@@ -69,6 +70,10 @@ impl<'a> Router<'a> {
         let rendered = self.key.as_ref().map(|key| key.render(item)).transpose()?;
         let named = rendered.as_deref().or(publisher.routing_key());
         let key = named.map(str::as_bytes).or(old_key).unwrap_or_default();
+        let message = match self.args.format {
+            Format::Envelope => properties::bound_for(self.endpoint, message),
+            _ => message,
+        };
         Ok(match self.args.delay {
             None | Some(Duration::ZERO) => publisher.submit_to(key, message).await,
             Some(delay) => Box::pin(publisher.submit_after(delay, key, message)).await,
