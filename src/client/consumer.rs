@@ -25,6 +25,9 @@ const SUSPICIOUS_LULL: Duration = Duration::from_secs(1);
 /// Resolves when the queue is empty and nothing is on its way.
 type EmptinessProbe = Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>;
 
+/// Resolves to a first delivery that has an offset, once it is known whether its queue is a stream.
+type TypeProbe = Pin<Box<dyn Future<Output = Result<Delivery>> + Send + Sync>>;
+
 /// The deliveries from one queue. It is also a [`Stream`] of `Result<Delivery>`, which ends after
 /// an error.
 ///
@@ -42,6 +45,8 @@ pub struct Consumer {
     queue: Option<Queue>,
     until_empty: bool,
     probe: Option<EmptinessProbe>,
+    has_delivered: bool,
+    type_probe: Option<TypeProbe>,
     stream_has_ended: bool,
 }
 
@@ -53,7 +58,16 @@ impl Consumer {
         until_empty: bool,
     ) -> Result<Self> {
         let (id, caller) = lane.with(|session, lane| session.subscribe(lane, consume, now()))?;
-        let consumer = Self { lane, id, queue, until_empty, probe: None, stream_has_ended: false };
+        let consumer = Self {
+            lane,
+            id,
+            queue,
+            until_empty,
+            probe: None,
+            has_delivered: false,
+            type_probe: None,
+            stream_has_ended: false,
+        };
         consumer.lane.link.reply(consumer.lane.id, caller).await?;
         Ok(consumer)
     }
@@ -115,6 +129,41 @@ impl Consumer {
 
     #[inline]
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
+        if self.has_delivered { self.poll_delivery(cx) } else { self.poll_first(cx) }
+    }
+
+    /// An offset may be left over from a stream that the message was moved out of, and a stream's
+    /// messages are settled differently.
+    #[cold]
+    fn poll_first(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
+        let probe = match &mut self.type_probe {
+            Some(probe) => probe,
+            None => {
+                let Some(first) = ready!(self.poll_delivery(cx))? else {
+                    return Poll::Ready(Ok(None));
+                };
+                let queue = self.queue.clone().filter(|_| first.stream_offset().is_some());
+                let (lane, id, until_empty) = (self.lane.clone(), self.id, self.until_empty);
+                self.type_probe.insert(Box::pin(async move {
+                    if let Some(queue) = queue
+                        && let Some(is_stream) = queue.is_stream().await
+                    {
+                        lane.with(|session, lane| session.learn_type(lane, id, is_stream));
+                        if is_stream && until_empty {
+                            return Err(never_empties());
+                        }
+                    }
+                    Ok(first)
+                }))
+            }
+        };
+        let first = ready!(probe.as_mut().poll(cx));
+        (self.type_probe, self.has_delivered) = (None, first.is_ok());
+        Poll::Ready(first.map(Some))
+    }
+
+    #[inline]
+    fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
         // A full inbox never has to wait, and would otherwise starve the driver that sends acks.
         let budget = ready!(coop::poll_proceed(cx));
         let poll = self.lane.with(|session, lane| session.poll_arrival(lane, self.id, cx.waker()));
@@ -159,7 +208,7 @@ async fn emptied(queue: Queue, lane: Arc<Lane>) -> Result<()> {
         if queue.depth().await? == 0 {
             return lane.sync().await;
         }
-        if now() - began > SUSPICIOUS_LULL && queue.is_stream().await? {
+        if now() - began > SUSPICIOUS_LULL && queue.is_stream().await == Some(true) {
             return Err(never_empties());
         }
     }

@@ -206,16 +206,22 @@ impl Queue {
         if let Some(known) = self.0.detected_type.get() {
             return Ok(*known);
         }
-        let refusal = self.0.declared.call(QueueType::question()?).await.err();
-        let detected = refusal.map_or(Ok(QueueType::Unknown), QueueType::from_refusal)?;
+        let detected = QueueType::of(&self.0.declared).await?;
         Ok(*self.0.detected_type.get_or_init(|| detected))
     }
 
-    /// Whether the queue is a stream. This asks the broker only if the spec leaves it open.
-    pub(crate) async fn is_stream(&self) -> Result<bool> {
-        match self.0.stream {
-            Some(Evidence::Assumed) => Ok(self.detect_type().await? == QueueType::Stream),
-            known => Ok(known.is_some()),
+    /// Whether the queue is a stream, if that can be told. This asks the broker only if the spec
+    /// leaves it open, and waits through any outage.
+    pub(crate) async fn is_stream(&self) -> Option<bool> {
+        if self.0.stream != Some(Evidence::Assumed) {
+            return Some(self.0.stream.is_some());
+        }
+        loop {
+            match self.detect_type().await {
+                Err(error) if error.is_timeout() => {}
+                Ok(QueueType::Unknown) | Err(_) => return None,
+                Ok(known) => return Some(known == QueueType::Stream),
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Finding out a queue's type. AMQP cannot ask for it, but RabbitMQ gives it away when it refuses
 //! a consumer.
 
+use super::declared::Declared;
 use crate::error::{Error, Result};
 use crate::proto::{OnLoss, Request, STREAM_OFFSET};
 use crate::wire::method::BasicConsume;
@@ -16,22 +17,31 @@ pub enum QueueType {
     Quorum,
     /// A log, which keeps its messages when they are acked.
     Stream,
-    /// Another type, or the broker has cut its answer short after a long name.
+    /// Another type, or the name is too long for the broker's answer to fit.
     Unknown,
 }
 
 impl QueueType {
-    /// Makes a request that every type refuses: a stream for the offset's value, and the others
-    /// for there being one.
-    pub(super) fn question() -> Result<impl Fn(&Name) -> Request> {
+    /// Every type refuses this consumer: a stream for its offset's value, and the others for there
+    /// being one.
+    pub(super) async fn of(queue: &Declared) -> Result<Self> {
+        let name = queue.entity.name();
+        // The refusal would cost the connection.
+        if name.is_long() && !name.as_str().is_ascii() {
+            return Ok(Self::Unknown);
+        }
         let arguments = EncodedTable::new("argument", &Table::new().with(STREAM_OFFSET, "1?"))?;
-        Ok(move |queue: &Name| {
+        let consume = |queue: &Name| {
             let (queue, arguments) = (queue.short(), arguments.raw());
             Request::new(&BasicConsume { queue, arguments, ..Default::default() }, OnLoss::Repeat)
-        })
+        };
+        match queue.call(consume).await {
+            Err(error) if !error.cost_the_connection() => Self::from_refusal(error),
+            _ => Ok(Self::Unknown),
+        }
     }
 
-    pub(super) fn from_refusal(error: Error) -> Result<Self> {
+    fn from_refusal(error: Error) -> Result<Self> {
         let Some(text) = error.broker_text().filter(|_| error.denies_offset()) else {
             return Err(error);
         };

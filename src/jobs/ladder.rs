@@ -21,7 +21,7 @@ const RUNGS: usize = 25;
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
 /// On a slow link that would leave no time to publish, so a rest of this many times its length follows.
 const REST: u32 = 9;
-/// The longest rest, and how long an unused gate is kept in mind.
+/// Not even a rest has a declaration trusted for longer.
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 
 /// Which of a rung's two queues a message waits in. From RabbitMQ 4.0, a quorum queue puts a
@@ -126,7 +126,7 @@ pub struct Ladder(Mutex<Declared>);
 struct Declared {
     rungs: [[Option<Instant>; RUNGS]; 2],
     gates: HashMap<String, Instant>,
-    /// Until then, only what is new is declared.
+    /// Until then, only what is new or very old is declared.
     rests_until: Option<Instant>,
 }
 
@@ -145,7 +145,8 @@ impl Ladder {
         let Declared { rungs, gates, rests_until } = &mut *declared;
         let (rungs, began) = (&mut rungs[side as usize], Instant::now());
         let is_resting = rests_until.is_some_and(|until| began < until);
-        let is_stale = |declared: Instant| !is_resting && began - declared >= TRUSTED_FOR;
+        let trusted_for = if is_resting { REMEMBERED_FOR } else { TRUSTED_FOR };
+        let is_stale = |declared: Instant| began - declared >= trusted_for;
         let is_due = |level: &usize| rungs[*level].is_none_or(|at| *level <= top && is_stale(at));
         let levels: Vec<_> = (0..RUNGS).filter(is_due).collect();
         let known_gate = gates.get(&gate.name).copied();
@@ -167,7 +168,7 @@ impl Ladder {
             gates.insert(gate.name.clone(), now);
         }
         if is_refresh {
-            *rests_until = Some(now + ((now - began) * REST).min(REMEMBERED_FOR));
+            *rests_until = Some(now + (now - began) * REST);
         }
         Ok(())
     }

@@ -163,14 +163,11 @@ impl Shift {
 
     /// Retries would stay in a stream for ever, for all its readers.
     async fn rule_out_stream(&mut self) -> Result<()> {
-        while self.may_be_stream {
-            match self.courier.queue.is_stream().await {
-                Ok(true) => return Err(Error::invalid("a worker cannot run on a stream")),
-                Err(error) if error.is_timeout() => {}
-                _ => self.may_be_stream = false,
-            }
+        self.may_be_stream = false;
+        match self.courier.queue.is_stream().await {
+            Some(true) => Err(Error::invalid("a worker cannot run on a stream")),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Lets go of the jobs that the broker has taken back. Those of a private queue would not

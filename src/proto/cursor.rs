@@ -9,12 +9,14 @@ use crate::wire::Value;
 /// The consume argument that says where to start, and the header that says where a message lies.
 pub const STREAM_OFFSET: &str = "x-stream-offset";
 
+const BEGINNING: &str = "first";
+
 /// Why a queue is taken for a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
     /// The user has said so.
     Declared,
-    /// The broker has started the consumer at an offset.
+    /// The broker has shown it.
     Proved,
     /// Nothing speaks against it. Messages that were moved out of a stream carry offsets too.
     Assumed,
@@ -27,9 +29,19 @@ pub struct Place {
     pub evidence: Evidence,
 }
 
+/// Where the consumer starts next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Start {
+    AsAsked,
+    WhereItWas,
+    /// The broker has cancelled it, so the stream was deleted, unless only its replica here was.
+    Anew,
+}
+
 #[derive(Clone, Debug)]
 pub struct Cursor {
     pub evidence: Evidence,
+    start: Start,
     /// Where to start again if nothing was received before an interruption.
     origin: Value,
     next_offset: Option<u64>,
@@ -39,7 +51,16 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn new(origin: Value, evidence: Evidence) -> Self {
-        Self { evidence, origin, next_offset: None, generation: None }
+        Self { evidence, start: Start::AsAsked, origin, next_offset: None, generation: None }
+    }
+
+    pub fn is_likely_a_stream(&self) -> bool {
+        self.evidence != Evidence::Assumed || self.next_offset.is_some()
+    }
+
+    /// Whether a start names an offset that the user did not ask for.
+    pub fn is_resuming(&self) -> bool {
+        self.start != Start::AsAsked
     }
 
     /// Moves past a message, if it has an offset.
@@ -50,30 +71,47 @@ impl Cursor {
         Some(Place { offset, evidence: self.evidence })
     }
 
-    /// Moves back to the oldest unsettled message, and returns where to start.
-    pub fn rewind(&mut self, oldest_unsettled: Option<u64>) -> Value {
+    /// Moves back to the oldest unsettled message.
+    pub fn interrupt(&mut self, oldest_unsettled: Option<u64>, was_cancelled: bool) {
         self.next_offset = oldest_unsettled.or(self.next_offset);
-        let offset = self.next_offset.map(|offset| Value::I64(offset.cast_signed()));
-        offset.unwrap_or_else(|| self.origin.clone())
+        self.start = if was_cancelled { Start::Anew } else { Start::WhereItWas };
     }
 
-    /// Moves to the beginning if the stream has been made anew, since its offsets then start again.
-    /// Returns whether it has.
-    pub fn follow(&mut self, generation: u64) -> bool {
-        let is_new = self.generation.replace(generation).is_some_and(|old| old != generation);
-        if is_new {
-            (self.origin, self.next_offset) = ("first".into(), None);
+    /// The offset to ask for in place of the user's. Those of a new stream start again.
+    pub fn offset(&mut self, generation: u64) -> Option<Value> {
+        if self.generation.replace(generation).is_some_and(|old| old != generation) {
+            self.begin_again();
         }
-        is_new
+        match (self.start, self.next_offset) {
+            (Start::AsAsked, _) => None,
+            (Start::WhereItWas, Some(offset)) => Some(Value::I64(offset.cast_signed())),
+            (Start::WhereItWas, None) => Some(self.origin.clone()),
+            (Start::Anew, _) => Some(BEGINNING.into()),
+        }
     }
 
-    pub fn is_likely_a_stream(&self) -> bool {
-        self.evidence != Evidence::Assumed || self.next_offset.is_some()
+    pub fn note_started(&mut self) {
+        if self.is_resuming() {
+            self.prove();
+        }
+        if self.start == Start::Anew {
+            self.begin_again();
+        }
     }
 
-    pub fn note_accepted(&mut self) {
+    pub fn note_missing_replica(&mut self) {
+        if self.start == Start::Anew {
+            self.start = Start::WhereItWas;
+        }
+    }
+
+    pub fn prove(&mut self) {
         if self.evidence == Evidence::Assumed {
             self.evidence = Evidence::Proved;
         }
+    }
+
+    fn begin_again(&mut self) {
+        (self.start, self.origin, self.next_offset) = (Start::WhereItWas, BEGINNING.into(), None);
     }
 }

@@ -218,6 +218,13 @@ impl Ledger {
         self.acks.len()
     }
 
+    /// `None` if the messages with offsets have proved not to be in a stream.
+    pub fn reconsider_places(&mut self, evidence: Option<Evidence>) {
+        for Unsettled { place, .. } in &mut self.unsettled {
+            *place = place.zip(evidence).map(|(place, evidence)| Place { evidence, ..place });
+        }
+    }
+
     /// The offset of the oldest unsettled message, if this channel reads a stream.
     pub fn oldest_offset(&self) -> Option<u64> {
         Some(self.unsettled.front()?.place?.offset)

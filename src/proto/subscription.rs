@@ -123,15 +123,16 @@ impl Subscription {
         entity: Option<&Entity>,
         cx: &Context,
     ) -> Result<(Option<Request>, Request)> {
+        let mut arguments = self.consume.arguments.clone();
         if let (Some(cursor), Some(entity)) = (&mut self.consume.cursor, entity)
-            && cursor.follow(entity.generation())
+            && let Some(offset) = cursor.offset(entity.generation())
         {
-            self.bookmark(None);
+            arguments.insert(STREAM_OFFSET, offset);
         }
         let Consume { prefetch, no_ack, exclusive, .. } = self.consume;
         let qos = prefetch.map(|prefetch_count| BasicQos { prefetch_count, ..Default::default() });
         let queue = entity.map_or(self.consume.queue.clone(), |entity| entity.name().into_owned());
-        let arguments = EncodedTable::new("consume argument", &self.consume.arguments)?;
+        let arguments = EncodedTable::new("consume argument", &arguments)?;
         let (queue, consumer_tag, arguments) = (queue.short(), self.tag.short(), arguments.raw());
         let consume = BasicConsume {
             queue,
@@ -154,9 +155,7 @@ impl Subscription {
         if matches!(self.state, State::Starting) {
             (self.state, self.failures, self.failing_since) = (State::Active, 0, None);
         }
-        if self.consume.arguments.get(STREAM_OFFSET).is_some() {
-            self.consume.cursor.iter_mut().for_each(Cursor::note_accepted);
-        }
+        self.consume.cursor.iter_mut().for_each(Cursor::note_started);
         if let Some(starter) = self.starter.take() {
             cx.answer(starter, Ok(Reply::Done));
         }
@@ -166,7 +165,9 @@ impl Subscription {
     #[inline]
     pub fn note_offset(&mut self, content: &Content) -> Option<Place> {
         let place = self.consume.cursor.as_mut()?.pass(content);
-        self.consume.cursor.take_if(|it| place.is_none() && it.evidence == Evidence::Assumed);
+        if place.is_none() {
+            self.give_up_guess();
+        }
         place
     }
 
@@ -232,15 +233,23 @@ impl Subscription {
     /// Makes the next start of a stream consumer continue with the oldest unsettled message.
     pub fn bookmark(&mut self, oldest_unsettled: Option<u64>) {
         if let Some(cursor) = &mut self.consume.cursor {
-            self.consume.arguments.insert(STREAM_OFFSET, cursor.rewind(oldest_unsettled));
+            cursor.interrupt(oldest_unsettled, matches!(self.state, State::Revoked));
         }
     }
 
-    /// Stops taking the queue for a stream, unless the user does. Returns whether that changes
-    /// the next start.
-    pub fn give_up_guess(&mut self) -> bool {
-        self.consume.cursor.take_if(|cursor| cursor.evidence != Evidence::Declared).is_some()
-            && self.consume.arguments.remove(STREAM_OFFSET).is_some()
+    /// Stops taking the queue for a stream, if that was a mere guess.
+    pub fn give_up_guess(&mut self) {
+        self.consume.cursor.take_if(|cursor| cursor.evidence == Evidence::Assumed);
+    }
+
+    /// Returns why the queue is now taken for a stream, if it is.
+    pub fn learn_type(&mut self, is_stream: bool) -> Option<Evidence> {
+        if !is_stream {
+            self.give_up_guess();
+        }
+        let cursor = self.consume.cursor.as_mut()?;
+        cursor.prove();
+        Some(cursor.evidence)
     }
 
     /// Tries again after a pause, during which the queue may settle.
@@ -253,8 +262,12 @@ impl Subscription {
 
     /// The broker has refused a start, or a repair. Either tries again or ends with `error`.
     pub fn refused(&mut self, error: Error, entity: &Entity, cx: &mut Context) {
-        if error.denies_offset() && self.give_up_guess() {
+        let is_guess = |it: &mut Cursor| it.is_resuming() && it.evidence != Evidence::Declared;
+        if error.denies_offset() && self.consume.cursor.take_if(is_guess).is_some() {
             return self.state = State::Wanted;
+        }
+        if error.lacks_replica() {
+            self.consume.cursor.iter_mut().for_each(Cursor::note_missing_replica);
         }
         let can_repair = error.is_missing() && entity.can_create();
         let since = *self.failing_since.get_or_insert(cx.now);

@@ -117,6 +117,11 @@ impl Name {
         self.0.is_ascii() || self.0.len() <= 200
     }
 
+    /// Whether it may not fit in the broker's wordiest errors, such as the refusal of an offset.
+    pub fn is_long(&self) -> bool {
+        self.0.len() > 100
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

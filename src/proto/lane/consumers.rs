@@ -16,10 +16,6 @@ use crate::proto::topology::Entity;
 use crate::wire::method::BasicConsume;
 use crate::wire::{Method, Name, ShortStr};
 
-/// The broker may crash as it refuses an offset for a queue with a longer name; see
-/// [`Name::fits_in_errors`].
-const SHORT_NAME: usize = 100;
-
 impl Lane {
     pub fn subscribe(&mut self, mut consume: Consume, starter: CallerId) -> Result<SubscriptionId> {
         self.subscribed += 1;
@@ -54,6 +50,12 @@ impl Lane {
             [only] => (only.tag.short() == tag).then_some(0),
             _ => self.position(*self.consumer_tags.get(tag.as_bytes())?),
         }
+    }
+
+    /// Replaces the guess that a consumer's queue is a stream.
+    pub fn learn_type(&mut self, id: SubscriptionId, is_stream: bool) {
+        let evidence = self.subscription(id).and_then(|it| it.learn_type(is_stream));
+        self.ledger.reconsider_places(evidence);
     }
 
     /// Stops the intake. What has arrived can still be taken.
@@ -228,19 +230,16 @@ impl Lane {
         } else {
             subscription.forget_deliveries();
         }
-        // The broker cancels a stream's consumer when it deletes the stream, or its replica here.
-        if matches!(subscription.state, State::Revoked) {
-            entity.note_gone();
-        }
         if matches!(subscription.state, State::Active | State::Revoked) {
             subscription.interruptions += 1;
             subscription.bookmark(self.ledger.oldest_offset());
             let queue = entity.name().as_str().into();
             cx.events.push(Event::ConsumerInterrupted { queue, error: loss.error.clone() });
         }
+        // It may have been the refusal of an offset that crashed.
         if matches!(subscription.state, State::Starting)
             && loss.blames(BasicConsume::ID) == Blame::Possible
-            && entity.name().as_str().len() > SHORT_NAME
+            && entity.name().is_long()
         {
             subscription.give_up_guess();
         }

@@ -228,6 +228,10 @@ impl Session {
         std::iter::from_fn(move || subscription.as_mut()?.pop())
     }
 
+    pub fn learn_type(&mut self, lane: LaneId, id: SubscriptionId, is_stream: bool) {
+        self.lanes.get(lane).learn_type(id, is_stream);
+    }
+
     pub fn interruptions(&mut self, lane: LaneId, id: SubscriptionId) -> u64 {
         self.lanes.get(lane).subscription(id).map_or(0, |subscription| subscription.interruptions)
     }

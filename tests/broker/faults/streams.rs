@@ -3,7 +3,7 @@
 use leveret::{ConsumeOptions, Consumer, Message, Queue, QueueSpec, StreamOffset};
 
 use super::rig::{Rig, fill, next, receive};
-use crate::support::{Content, Peer, eventually, method};
+use crate::support::{Content, Method, Peer, eventually, method};
 
 #[tokio::test]
 async fn a_stream_consumer_resumes_at_its_oldest_unsettled_message() {
@@ -71,16 +71,17 @@ async fn a_bare_name_that_is_cut_before_its_first_message_misses_none() {
 }
 
 #[tokio::test]
-async fn a_message_that_a_bare_name_requeues_comes_again() {
-    for spec in every_type() {
+async fn a_bare_name_is_settled_as_suits_its_real_type() {
+    for (spec, rewinds) in every_type().into_iter().zip([1, 0, 0]) {
         let rig = Rig::new().await;
         let (mut consumer, queue) = by_bare_name(&rig, spec).await;
         fill_with_offsets(&queue).await;
 
+        next(&mut consumer).await.reject().unwrap();
         next(&mut consumer).await.requeue().unwrap();
 
-        receive(&mut consumer, "0").await;
-        assert_eq!(rig.client.counters().reconnects, 0);
+        receive(&mut consumer, "1").await;
+        assert_eq!((consumer.interruptions(), rig.client.counters().reconnects), (rewinds, 0));
     }
 }
 
@@ -148,4 +149,30 @@ async fn a_stream_that_is_made_anew_is_read_from_its_beginning() {
         let delivery = next(&mut consumer).await;
         assert_eq!((delivery.text().unwrap(), delivery.stream_offset()), ("new", Some(0)));
     }
+}
+
+#[tokio::test]
+async fn a_stream_that_has_only_lost_its_replica_is_not_read_again() {
+    let peer = Peer::listen().await;
+    let subscribe = async {
+        let client = leveret::connect(peer.url()).await.unwrap();
+        let stream = client.queue(QueueSpec::stream("q").unchecked()).await.unwrap();
+        receive(&mut stream.consume().await.unwrap(), "entry").await;
+    };
+    let serve = async {
+        let names_beginning = |it: &Method| it.arguments.ends_with(b"first");
+        let mut session = peer.accept().await;
+        let (channel, tag) = session.serve_until_consuming().await;
+        session.cancel(channel, &tag).await;
+        let refused = session.serve_until(method::BASIC_CONSUME).await;
+        let text = "stream queue 'q' does not have a running replica on the local node";
+        session.close_channel(refused.channel, 406, text, method::BASIC_CONSUME).await;
+        session.expect(method::CHANNEL_CLOSE_OK).await;
+        let again = session.serve_until(method::BASIC_CONSUME).await;
+        assert!(names_beginning(&refused) && !names_beginning(&again));
+        let tag = session.consume_ok(&again).await;
+        session.deliver(again.channel, &tag, 1, &Content::new("entry")).await;
+        session
+    };
+    tokio::join!(subscribe, serve);
 }

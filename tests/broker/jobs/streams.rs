@@ -99,6 +99,8 @@ async fn a_bare_name_has_its_type_detected() {
     ] {
         assert_eq!(client.queue(name).await.unwrap().detect_type().await.unwrap(), expected);
     }
+    let unspeakable = client.queue("é".repeat(127)).await.unwrap();
+    assert_eq!(unspeakable.detect_type().await.unwrap(), QueueType::Unknown);
     let missing = client.queue(QueueSpec::named("missing").unchecked()).await.unwrap();
     assert_eq!(missing.detect_type().await.unwrap_err().code(), Some(ReplyCode::NOT_FOUND));
     assert_eq!(client.counters().reconnects, 0);
@@ -114,6 +116,8 @@ async fn a_stream_is_neither_drained_nor_worked_on() {
     let mut drain = bare.consume_with(ConsumeOptions::new().until_empty()).await.unwrap();
     let error = in_time("a refusal", drain.recv()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);
+    stream.publish("3").await.unwrap();
+    assert_eq!(drain.recv().await.unwrap_err().kind(), ErrorKind::Invalid);
 
     for queue in [stream, bare] {
         let worker = Running::failing(queue.worker());
