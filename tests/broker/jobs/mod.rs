@@ -26,8 +26,7 @@ use crate::support::{Vhost, eventually, eventually_eq, in_time};
 const NO_BACKOFF: Backoff = Backoff::fixed(Duration::ZERO);
 const SHORT_BACKOFF: Backoff = Backoff::fixed(Duration::from_millis(200));
 
-/// A broker that has just started may fail to pass a delayed message on, and then waits three
-/// minutes before it tries again.
+/// A broker that has just started may fail to pass delayed messages on, and tries again later.
 const REDELIVERY_PATIENCE: Duration = Duration::from_secs(240);
 
 async fn next_after_restart(consumer: &mut Consumer) -> Delivery {
