@@ -87,7 +87,8 @@ impl ConsumeOptions {
     }
 
     /// Ends the consumer, as [`Consumer::cancel`](crate::Consumer::cancel) does, once it finds
-    /// the queue empty. With a stream or a plain channel it is [`Invalid`](crate::ErrorKind::Invalid).
+    /// the queue empty. With a stream or a plain channel it is
+    /// [`Invalid`](crate::ErrorKind::Invalid).
     pub fn until_empty(self) -> Self {
         Self { until_empty: true, ..self }
     }

@@ -10,7 +10,7 @@ use super::publish::Outlet;
 use super::{
     BatchResults, Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueSpec, QueueType,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::proto::{EntityKind, Evidence, OnLoss, Purpose, Reply, Request};
 use crate::wire::method::{BasicGet, QueuePurge};
 use crate::wire::{Message, Method, Name, Table};
@@ -218,7 +218,7 @@ impl Queue {
         }
         loop {
             match self.detect_type().await {
-                Err(error) if error.is_timeout() => {}
+                Err(error) if error.kind() == ErrorKind::Timeout => {}
                 Ok(QueueType::Unknown) | Err(_) => return None,
                 Ok(known) => return Some(known == QueueType::Stream),
             }

@@ -19,7 +19,8 @@ const RUNGS: usize = 25;
 
 /// A publish notices only that its first rung is gone, so the rest are declared again this often.
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
-/// On a slow link that would leave no time to publish, so a rest of this many times its length follows.
+/// On a slow link that would leave no time to publish, so a rest follows, of this many times its
+/// length.
 const REST: u32 = 9;
 /// Not even a rest has a declaration trusted for longer.
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);

@@ -7,6 +7,7 @@ mod failure;
 mod headers;
 mod job;
 mod ladder;
+mod lines;
 mod names;
 mod request;
 mod revive;

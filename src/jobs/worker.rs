@@ -94,9 +94,8 @@ impl Worker {
         Self { shutdown: Box::pin(async { _ = signal.await }), ..self }
     }
 
-    /// Like [`shutdown_on`](Self::shutdown_on), but aborts the running jobs at once, even
-    /// during a shutdown. Unlike dropping
-    /// [`run`](Self::run), this can never be taken for a crash.
+    /// Like [`shutdown_on`](Self::shutdown_on), but aborts the running jobs at once, even during a
+    /// shutdown. Unlike dropping [`run`](Self::run), this can never be taken for a crash.
     pub fn abort_on(self, signal: impl Future + Send + 'static) -> Self {
         Self { abort: Box::pin(async { _ = signal.await }), ..self }
     }
@@ -125,8 +124,8 @@ impl Worker {
     /// # Errors
     ///
     /// [`Invalid`](crate::ErrorKind::Invalid) for a setting that cannot work, or at the first job
-    /// from a stream. Otherwise those of
-    /// [`Queue::consume`] and [`Consumer::recv`](crate::Consumer::recv), after a shutdown as above.
+    /// from a stream. Otherwise those of [`Queue::consume`] and
+    /// [`Consumer::recv`](crate::Consumer::recv), after a shutdown as above.
     ///
     /// # Cancel safety
     ///
