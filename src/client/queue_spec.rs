@@ -173,10 +173,13 @@ impl QueueSpec {
 
     /// RabbitMQ's own default is to drop the oldest message, which was confirmed.
     fn limit(self, name: &str, value: i64) -> Self {
-        let is_decided = self.stream_evidence() == Some(Evidence::Declared)
-            || self.arguments.get("x-overflow").is_some();
+        let is_decided = self.is_stream() || self.arguments.get("x-overflow").is_some();
         let limited = self.argument(name, value);
         if is_decided { limited } else { limited.argument("x-overflow", "reject-publish") }
+    }
+
+    fn is_stream(&self) -> bool {
+        self.stream_evidence() == Some(Evidence::Declared)
     }
 
     /// `None` if the queue is no stream.
@@ -211,7 +214,7 @@ impl QueueSpec {
         let bindings =
             self.bindings.iter().map(|(exchange, key, table)| binding(exchange, key, table));
         let bindings = bindings.collect::<Result<_>>()?;
-        let is_stream = self.stream_evidence() == Some(Evidence::Declared);
+        let is_stream = self.is_stream();
         Ok(Blueprint {
             kind: EntityKind::Queue,
             name,

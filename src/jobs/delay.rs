@@ -35,9 +35,10 @@ impl Queue {
     }
 
     /// Starts a [`publish_after`](Self::publish_after), as [`submit`](Self::submit) starts a
-    /// publish. It looks for the queue only every few seconds; a message for one that was deleted
-    /// in between is confirmed, and kept until the queue is back. It has the errors of
-    /// `publish_after`, here or from the [`Confirm`], and the cancel safety of `submit`.
+    /// publish. It looks for the queue only every two seconds, or up to a minute over a slow link;
+    /// a message for one that was deleted in between is confirmed, and kept until the queue is
+    /// back. It has the errors of `publish_after`, here or from the [`Confirm`], and the cancel
+    /// safety of `submit`.
     pub async fn submit_after(
         &self,
         delay: Duration,

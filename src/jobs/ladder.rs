@@ -81,6 +81,7 @@ impl Ticks {
 
 /// A queue that passes its messages on at once. The broker stalls a queue that holds 32 dead
 /// letters it cannot deliver; with a gate each, a full or missing destination stalls only itself.
+/// An exchange has several, so that a key that matches nothing stalls few others.
 pub struct Gate {
     name: String,
     exchange: String,

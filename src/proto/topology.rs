@@ -253,10 +253,8 @@ impl Topology {
         let (id, namesake) = {
             let mut registry = lock(&self.0);
             registry.issued += 1;
-            (
-                EntityId(registry.issued),
-                name.as_ref().and_then(|name| registry.named(kind, name).next()),
-            )
+            let namesake = name.as_ref().and_then(|name| registry.named(kind, name).next());
+            (EntityId(registry.issued), namesake)
         };
         let generation = namesake.map(|it| it.generation.clone()).unwrap_or_default();
         let state = Mutex::default();

@@ -87,10 +87,10 @@ fn number<T: FromStr>(property: Property, digits: &[u8], expected: &str) -> Resu
 /// Readies a message that has been routed before. On its way to one queue, its `CC` header would
 /// put copies in others, and perhaps back in the one that it came from.
 pub fn bound_for(destination: &Endpoint, message: Message) -> Message {
-    match message.properties().header("CC") {
-        Ok(Some(keys)) if destination.exchange.is_none() => {
-            message.without_header("CC").header("leveret-v1-cc", keys)
-        }
-        _ => message,
+    if destination.exchange.is_none()
+        && let Ok(Some(keys)) = message.properties().header("CC")
+    {
+        return message.without_header("CC").header("leveret-v1-cc", keys);
     }
+    message
 }

@@ -127,9 +127,7 @@ async fn deleted_delay_and_dead_letter_queues_are_put_back() {
 
 #[tokio::test]
 async fn a_job_is_not_acked_until_its_copy_is_confirmed_and_a_cut_loses_nothing() {
-    let vhost = Vhost::new().await;
-    let proxy = vhost.proxy();
-    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let (vhost, proxy, client) = connect_via_proxy().await;
     let proxy = Arc::new(proxy);
     for queue in both_types(&client).await {
         let name = queue.name();

@@ -222,9 +222,7 @@ async fn a_delay_that_may_be_unroutable_needs_no_queue_and_holds_up_nothing() {
 
 #[tokio::test]
 async fn a_slow_link_is_not_spent_on_declaring_the_ladder_again() {
-    let vhost = Vhost::new().await;
-    let proxy = vhost.proxy();
-    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let (_vhost, proxy, client) = connect_via_proxy().await;
     let queue = client.queue("jobs").await.unwrap();
     proxy.delay_replies(Duration::from_millis(100));
     queue.publish_after(MAX_DELAY, "first").await.unwrap();

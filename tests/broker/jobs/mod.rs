@@ -20,7 +20,7 @@ use leveret::{Backoff, Client, Consumer, Delivery, Queue, QueueSpec, Value};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::support::{Vhost, eventually, eventually_eq, in_time};
+use crate::support::{Proxy, Vhost, eventually, eventually_eq, in_time};
 
 /// Retries at once, which spares a test the delay's queues.
 const NO_BACKOFF: Backoff = Backoff::fixed(Duration::ZERO);
@@ -38,6 +38,13 @@ async fn connect() -> (Vhost, Client) {
     let vhost = Vhost::new().await;
     let client = leveret::connect(vhost.url()).await.unwrap();
     (vhost, client)
+}
+
+async fn connect_via_proxy() -> (Vhost, Proxy, Client) {
+    let vhost = Vhost::new().await;
+    let proxy = vhost.proxy();
+    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    (vhost, proxy, client)
 }
 
 /// A queue of each type, named after it.

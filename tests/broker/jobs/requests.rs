@@ -85,9 +85,7 @@ async fn a_call_that_the_broker_refuses_fails_no_other() {
 
 #[tokio::test]
 async fn a_lost_connection_fails_a_call_without_resending_it_and_the_next_works() {
-    let vhost = Vhost::new().await;
-    let proxy = vhost.proxy();
-    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let (vhost, proxy, client) = connect_via_proxy().await;
     let queue = client.queue("calls").await.unwrap();
     let (lost, ()) = tokio::join!(queue.request("lost", PATIENCE), async {
         expect_counts(&vhost, "calls", 1, 0).await;
@@ -120,9 +118,7 @@ async fn a_reply_goes_to_any_queue_that_the_request_names() {
 
 #[tokio::test]
 async fn a_channel_that_nacks_calls_is_replaced_and_idle_ones_do_not_pile_up() {
-    let vhost = Vhost::new().await;
-    let proxy = vhost.proxy();
-    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let (vhost, proxy, client) = connect_via_proxy().await;
     let full = client.queue(QueueSpec::classic("full").max_length(0)).await.unwrap();
     eventually("a second channel", async || {
         assert_eq!(full.request("", PATIENCE).await.unwrap_err().kind(), ErrorKind::Nacked);
@@ -140,9 +136,7 @@ async fn a_channel_that_nacks_calls_is_replaced_and_idle_ones_do_not_pile_up() {
 
 #[tokio::test]
 async fn a_call_that_times_out_in_an_outage_says_so_and_hands_its_message_back() {
-    let vhost = Vhost::new().await;
-    let proxy = vhost.proxy();
-    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let (_vhost, proxy, client) = connect_via_proxy().await;
     let queue = client.queue("calls").await.unwrap();
     proxy.refuse();
     proxy.cut();
