@@ -154,7 +154,7 @@ impl Channel {
         }
         let mut consume = options.for_queue(None)?;
         consume.queue = queue_name(queue)?;
-        Consumer::start(self.lane.clone(), consume, None, false).await
+        Consumer::start(self.lane.clone(), consume, None, &options).await
     }
 
     /// `basic.get`. The delivery has to be settled.

@@ -3,8 +3,10 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::error::{Error, Result};
-use crate::proto::{Consume, Cursor, Evidence, STREAM_OFFSET};
+use crate::proto::{Consume, Cursor, Evidence, Origin, STREAM_OFFSET};
 use crate::wire::{Name, Table, Value};
+
+pub const NEVER_EMPTIES: &str = "a stream cannot be read until it is empty, since it never empties";
 
 /// Options for [`Queue::consume_with`](crate::Queue::consume_with) and its like.
 ///
@@ -19,6 +21,8 @@ pub struct ConsumeOptions {
     exclusive: bool,
     no_ack: bool,
     until_empty: bool,
+    /// Why the queue must not be a stream.
+    stream_refusal: Option<&'static str>,
     arguments: Table,
 }
 
@@ -90,7 +94,7 @@ impl ConsumeOptions {
     /// the queue empty. With a stream or a plain channel it is
     /// [`Invalid`](crate::ErrorKind::Invalid).
     pub fn until_empty(self) -> Self {
-        Self { until_empty: true, ..self }
+        Self { until_empty: true, ..self.refuse_stream(NEVER_EMPTIES) }
     }
 
     /// Has the broker count each message as acked when it sends it, so that a crash or a lost
@@ -107,6 +111,14 @@ impl ConsumeOptions {
         self
     }
 
+    pub(crate) fn refuse_stream(self, reason: &'static str) -> Self {
+        Self { stream_refusal: Some(reason), ..self }
+    }
+
+    pub(super) fn stream_refusal(&self) -> Option<Error> {
+        self.stream_refusal.map(Error::invalid)
+    }
+
     pub(super) fn ends_when_empty(&self) -> bool {
         self.until_empty
     }
@@ -119,13 +131,14 @@ impl ConsumeOptions {
         if prefetch == Some(0) {
             return Err(Error::invalid("the prefetch must be at least 1"));
         }
-        if self.until_empty && stream == Some(Evidence::Declared) {
-            return Err(never_empties());
+        if let (Some(refusal), Some(Evidence::Declared)) = (self.stream_refusal(), stream) {
+            return Err(refusal);
         }
-        // Asking for "next" again after an outage would skip what was published during it.
         let origin = match start {
-            Some(start) if !matches!(start.as_str(), Some("next" | "last")) => start.clone(),
-            _ => StreamOffset::Since(SystemTime::now()).into(),
+            Some(start) if !matches!(start.as_str(), Some("next" | "last")) => {
+                Origin::Offset(start.clone())
+            }
+            _ => Origin::Moment { began: SystemTime::now(), clock: SystemTime::now },
         };
         let cursor = stream.map(|evidence| Cursor::new(origin, evidence));
         let tag = self.tag.as_deref().filter(|tag| !tag.is_empty());
@@ -133,8 +146,4 @@ impl ConsumeOptions {
         let (queue, arguments) = (Name::default(), self.arguments.clone());
         Ok(Consume { queue, tag, prefetch, no_ack, exclusive, arguments, cursor })
     }
-}
-
-pub fn never_empties() -> Error {
-    Error::invalid("a stream cannot be read until it is empty, since it never empties")
 }

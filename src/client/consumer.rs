@@ -10,9 +10,9 @@ use std::time::Duration;
 use futures_core::{FusedStream, Stream};
 use tokio::task::coop;
 
-use super::consume_options::never_empties;
+use super::consume_options::NEVER_EMPTIES;
 use super::lane::Lane;
-use super::{Delivery, Queue};
+use super::{ConsumeOptions, Delivery, Queue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::now;
 use crate::proto::{Arrival, Consume, SubscriptionId};
@@ -44,6 +44,7 @@ pub struct Consumer {
     /// Keeps the queue alive, so that it is rebuilt.
     queue: Option<Queue>,
     until_empty: bool,
+    stream_refusal: Option<Error>,
     probe: Option<EmptinessProbe>,
     has_delivered: bool,
     type_probe: Option<TypeProbe>,
@@ -55,14 +56,15 @@ impl Consumer {
         lane: Arc<Lane>,
         consume: Consume,
         queue: Option<Queue>,
-        until_empty: bool,
+        options: &ConsumeOptions,
     ) -> Result<Self> {
         let (id, caller) = lane.with(|session, lane| session.subscribe(lane, consume, now()))?;
         let consumer = Self {
             lane,
             id,
             queue,
-            until_empty,
+            until_empty: options.ends_when_empty(),
+            stream_refusal: options.stream_refusal(),
             probe: None,
             has_delivered: false,
             type_probe: None,
@@ -143,14 +145,14 @@ impl Consumer {
                     return Poll::Ready(Ok(None));
                 };
                 let queue = self.queue.clone().filter(|_| first.stream_offset().is_some());
-                let (lane, id, until_empty) = (self.lane.clone(), self.id, self.until_empty);
+                let (lane, id, refusal) = (self.lane.clone(), self.id, self.stream_refusal.clone());
                 self.type_probe.insert(Box::pin(async move {
                     if let Some(queue) = queue
                         && let Some(is_stream) = queue.is_stream().await
                     {
                         lane.with(|session, lane| session.learn_type(lane, id, is_stream));
-                        if is_stream && until_empty {
-                            return Err(never_empties());
+                        if let Some(refusal) = refusal.filter(|_| is_stream) {
+                            return Err(refusal);
                         }
                     }
                     Ok(first)
@@ -209,7 +211,7 @@ async fn emptied(queue: Queue, lane: Arc<Lane>) -> Result<()> {
             return lane.sync().await;
         }
         if now() - began > SUSPICIOUS_LULL && queue.is_stream().await == Some(true) {
-            return Err(never_empties());
+            return Err(Error::invalid(NEVER_EMPTIES));
         }
     }
 }

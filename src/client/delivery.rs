@@ -9,7 +9,9 @@ use bytes::Bytes;
 use super::lane::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::now;
-use crate::proto::{Arrival, Content, Receipt, Reply, STREAM_OFFSET, Settlement, SubscriptionId};
+use crate::proto::{
+    Arrival, Content, DELIVERY_COUNT, Receipt, Reply, STREAM_OFFSET, Settlement, SubscriptionId,
+};
 use crate::wire::method::BasicDeliver;
 use crate::wire::{Encode, Message, Properties, ShortStr, Table, Value};
 
@@ -81,6 +83,11 @@ impl Delivery {
         Ok(Self { content, redelivered, debt: None })
     }
 
+    /// Reads as `view` from now on, and is settled as before.
+    pub(crate) fn read_as(&mut self, view: &Self) {
+        self.content = view.content.clone();
+    }
+
     pub(super) fn reporting_to(mut self, outcome: Arc<OnceLock<Settlement>>) -> Self {
         self.debt = Some(Debt::Test(outcome));
         self
@@ -140,7 +147,7 @@ impl Delivery {
     /// or, if [redelivered](Self::redelivered), 1.
     pub fn delivery_count(&self) -> u64 {
         // On a first delivery, the header can only be left over from another queue.
-        let counted = || self.content.count_header("x-delivery-count").unwrap_or(0).max(1);
+        let counted = || self.content.count_header(DELIVERY_COUNT).unwrap_or(0).max(1);
         if self.redelivered { counted() } else { 0 }
     }
 
@@ -167,7 +174,8 @@ impl Delivery {
     }
 
     /// Puts the message back in its queue at once, as a failure (`basic.reject`). This counts
-    /// toward a quorum queue's delivery limit.
+    /// toward a quorum queue's delivery limit, which [`Queue::send_to_back`](crate::Queue::send_to_back)
+    /// does not.
     pub fn requeue(mut self) -> Result<()> {
         self.settle(Settlement::Requeue)
     }

@@ -165,7 +165,7 @@ impl Queue {
         }
         let purpose = Purpose::Consuming(self.0.declared.entity.clone());
         let lane = Lane::new(self.client().links(), Role::Consuming, purpose);
-        Consumer::start(lane, consume, Some(self.clone()), options.ends_when_empty()).await
+        Consumer::start(lane, consume, Some(self.clone()), &options).await
     }
 
     /// Takes one message if there is one, to be settled like any delivery. A consumer is far
@@ -212,7 +212,7 @@ impl Queue {
 
     /// Whether the queue is a stream, if that can be told. This asks the broker only if the spec
     /// leaves it open, and waits through any outage.
-    pub(crate) async fn is_stream(&self) -> Option<bool> {
+    pub(super) async fn is_stream(&self) -> Option<bool> {
         if self.0.stream != Some(Evidence::Assumed) {
             return Some(self.0.stream.is_some());
         }

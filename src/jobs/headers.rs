@@ -23,9 +23,9 @@ const DELIVERY_MODE: &str = "leveret-v1-delivery-mode";
 
 const PERSISTENT: u8 = 2;
 
-/// What the broker notes of a message's past. RabbitMQ 3 drops a message that is dead-lettered to
-/// a queue which its `x-death` names.
-const HISTORY: [&str; 9] = [
+// What the broker notes of a message's past. RabbitMQ 3 drops a message that is dead-lettered to
+// a queue which its `x-death` names.
+const DEATHS: [&str; 7] = [
     "x-death",
     "x-first-death-exchange",
     "x-first-death-queue",
@@ -33,9 +33,8 @@ const HISTORY: [&str; 9] = [
     "x-last-death-exchange",
     "x-last-death-queue",
     "x-last-death-reason",
-    "x-delivery-count",
-    "x-acquired-count",
 ];
+const DELIVERIES: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
 
 /// Says whether a delayed message waits on this rung of the ladder or passes it.
 pub fn wait(level: usize) -> String {
@@ -47,9 +46,9 @@ pub fn read(delivery: &Delivery, name: &str) -> Option<Value> {
     delivery.header(name).ok().flatten()
 }
 
-/// Whether the message has been through a worker or a delay.
+/// Whether the message has been copied or delayed.
 pub fn has_travelled(delivery: &Delivery) -> bool {
-    [ATTEMPTS, GATE].iter().any(|name| read(delivery, name).is_some())
+    [ATTEMPTS, ROUTING_KEY, GATE].iter().any(|name| read(delivery, name).is_some())
 }
 
 /// How many attempts have failed.
@@ -66,10 +65,7 @@ pub fn origin(delivery: &Delivery) -> [Bytes; 2] {
 
 /// The message as its producer published it.
 pub fn original(delivery: &Delivery) -> Message {
-    let mut message = without_record(delivery.to_message());
-    if let Some(keys @ Value::Array(_)) = read(delivery, CC) {
-        message = message.header("CC", keys);
-    }
+    let mut message = with_cc(without_record(delivery.to_message()), delivery);
     if let Some(expiration) = short_text(delivery, EXPIRATION) {
         message = message.expiration(expiration);
     }
@@ -81,7 +77,25 @@ pub fn original(delivery: &Delivery) -> Message {
         Some(mode) => message.delivery_mode(mode),
         None => message,
     };
-    message = without(message, [CC, EXPIRATION, USER_ID, DELIVERY_MODE]);
+    without_notes(message, [CC, EXPIRATION, USER_ID, DELIVERY_MODE])
+}
+
+/// What a [stand-in](stand_in) was made from, if `delivery` is one. Its `user_id` stays in the
+/// header, since the broker has not checked it there.
+pub fn stood_in_for(delivery: &Delivery) -> Option<Message> {
+    read(delivery, ROUTING_KEY).filter(|_| read(delivery, ATTEMPTS).is_none())?;
+    Some(without_notes(with_cc(delivery.to_message(), delivery), [CC, EXCHANGE, ROUTING_KEY]))
+}
+
+fn with_cc(message: Message, delivery: &Delivery) -> Message {
+    match read(delivery, CC) {
+        Some(keys @ Value::Array(_)) => message.header("CC", keys),
+        _ => message,
+    }
+}
+
+fn without_notes<const N: usize>(message: Message, names: [&str; N]) -> Message {
+    let message = without(message, names);
     let has_none = message.properties().headers().is_ok_and(|headers| headers.is_empty());
     if has_none { message.without(Property::Headers) } else { message }
 }
@@ -89,20 +103,36 @@ pub fn original(delivery: &Delivery) -> Message {
 /// A copy of a job that goes to one queue alone, does not expire, and may be sent by any user. It
 /// is persistent, since the job may have been safe only because it was in a quorum queue.
 pub fn copy(delivery: &Delivery, queue: &str, attempts: u32) -> Message {
-    let mut copy = bare_copy(delivery).delivery_mode(PERSISTENT);
-    let properties = delivery.properties();
-    let mode = properties.delivery_mode().unwrap_or(0);
+    let copy = with_origin(bare_copy(delivery).delivery_mode(PERSISTENT), delivery);
+    let mode = delivery.properties().delivery_mode().unwrap_or(0);
+    let notes = [
+        (EXPIRATION, delivery.properties().expiration().map(text)),
+        (DELIVERY_MODE, (mode != PERSISTENT).then(|| i64::from(mode).into())),
+        (QUEUE, Some(queue.into())),
+        (ATTEMPTS, Some(i64::from(attempts).into())),
+    ];
+    with_notes(copy, notes)
+}
+
+/// A copy to take a message's place in its queue. It keeps all that does not route it, including
+/// the record of a failed job or a broker's dead letter.
+pub fn stand_in(delivery: &Delivery) -> Message {
+    let copy = without(delivery.to_message(), DELIVERIES.into_iter().chain(["CC", "BCC"]));
+    with_origin(copy.without(Property::UserId), delivery)
+}
+
+fn with_origin(copy: Message, delivery: &Delivery) -> Message {
     let [exchange, routing_key] = origin(delivery).map(Value::Text);
     let notes = [
         (CC, read(delivery, "CC")),
-        (EXPIRATION, properties.expiration().map(text)),
-        (USER_ID, properties.user_id().map(text)),
-        (DELIVERY_MODE, (mode != PERSISTENT).then(|| i64::from(mode).into())),
-        (QUEUE, Some(queue.into())),
+        (USER_ID, delivery.properties().user_id().map(text)),
         (EXCHANGE, Some(exchange)),
         (ROUTING_KEY, Some(routing_key)),
-        (ATTEMPTS, Some(i64::from(attempts).into())),
     ];
+    with_notes(copy, notes)
+}
+
+fn with_notes<const N: usize>(mut copy: Message, notes: [(&str, Option<Value>); N]) -> Message {
     for (name, value) in notes {
         if let Some(value) = value {
             copy = copy.header(name, value);
@@ -137,9 +167,9 @@ fn without_record(message: Message) -> Message {
     without(without_history(message), record)
 }
 
-pub fn without_history(message: Message) -> Message {
+fn without_history(message: Message) -> Message {
     let waits = (0..).map(wait).take_while(|name| has(&message, name)).collect::<Vec<_>>();
-    without(without(without(message, waits), [GATE]), HISTORY)
+    without(without(message, waits), DEATHS.into_iter().chain(DELIVERIES).chain([GATE]))
 }
 
 fn without(mut message: Message, names: impl IntoIterator<Item: AsRef<str>>) -> Message {

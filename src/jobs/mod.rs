@@ -13,6 +13,7 @@ mod request;
 mod revive;
 mod settings;
 mod shift;
+mod stand_in;
 mod worker;
 
 pub use crew::Summary;

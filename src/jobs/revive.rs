@@ -65,12 +65,11 @@ impl Client {
     }
 }
 
-/// Handing a dead letter back counts toward a quorum queue's delivery limit, so one of ours that
-/// has been out before is swapped for a copy.
+/// Handing a dead letter back counts toward a quorum queue's delivery limit, so one that has
+/// been out before is swapped for a copy.
 async fn leave(job: Delivery, dead_letters: &Queue) {
-    let is_worn = job.redelivered() && headers::read(&job, headers::QUEUE).is_some();
-    if is_worn && dead_letters.publish(headers::without_history(job.to_message())).await.is_ok() {
-        job.ack().ok();
+    if job.redelivered() {
+        dead_letters.send_to_back(vec![job]).await.ok();
     } else {
         job.hold();
     }

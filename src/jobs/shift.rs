@@ -32,8 +32,6 @@ const CRASHED: &str = "the worker's process ended while it was running this job 
 /// Why a worker has stopped starting jobs.
 enum Pause {
     Suspects,
-    /// A job has an offset, as it would in a stream.
-    QueueType,
     End(Result<()>),
 }
 
@@ -55,7 +53,6 @@ pub struct Shift {
     pardons: u16,
     may_have_suspects: bool,
     is_trying_suspect: bool,
-    may_be_stream: bool,
 }
 
 impl Shift {
@@ -74,7 +71,6 @@ impl Shift {
             pardons: 0,
             may_have_suspects: !is_private,
             is_trying_suspect: false,
-            may_be_stream: true,
         }
     }
 
@@ -84,12 +80,13 @@ impl Shift {
         if self.may_have_suspects {
             self.try_suspects().await;
         }
-        let options = ConsumeOptions::new().prefetch(self.prefetch);
+        // Retries would stay in a stream for ever, for all its readers.
+        let options = ConsumeOptions::new().refuse_stream("a worker cannot run on a stream");
+        let options = options.prefetch(self.prefetch);
         self.consumer = Some(self.courier.queue.consume_with(options).await?);
         loop {
             match poll_fn(|cx| self.poll_jobs(cx)).await {
                 Pause::Suspects => self.try_suspects().await,
-                Pause::QueueType => self.rule_out_stream().await?,
                 Pause::End(result) => return result,
             }
         }
@@ -132,13 +129,6 @@ impl Shift {
             self.consumer.as_mut().map(|consumer| Pin::new(consumer).poll_next(cx))
         {
             match next {
-                Some(Ok(delivery)) if self.may_be_stream => {
-                    self.may_be_stream = delivery.stream_offset().is_some();
-                    self.take(Claim::new(delivery));
-                    if self.may_be_stream {
-                        return Poll::Ready(Pause::QueueType);
-                    }
-                }
                 Some(Ok(delivery)) => self.take(Claim::new(delivery)),
                 ending => return Poll::Ready(Pause::End(ending.transpose().map(drop))),
             }
@@ -158,15 +148,6 @@ impl Shift {
             }
             let starting = self.waiting.drain(..room.min(self.waiting.len()));
             starting.for_each(|claim| self.crew.start(claim));
-        }
-    }
-
-    /// Retries would stay in a stream for ever, for all its readers.
-    async fn rule_out_stream(&mut self) -> Result<()> {
-        self.may_be_stream = false;
-        match self.courier.queue.is_stream().await {
-            Some(true) => Err(Error::invalid("a worker cannot run on a stream")),
-            _ => Ok(()),
         }
     }
 

@@ -123,8 +123,8 @@ impl Worker {
     ///
     /// # Errors
     ///
-    /// [`Invalid`](crate::ErrorKind::Invalid) for a setting that cannot work, or at the first job
-    /// from a stream. Otherwise those of [`Queue::consume`] and
+    /// [`Invalid`](crate::ErrorKind::Invalid) for a setting that cannot work, or for a stream,
+    /// by its first job at the latest. Otherwise those of [`Queue::consume`] and
     /// [`Consumer::recv`](crate::Consumer::recv), after a shutdown as above.
     ///
     /// # Cancel safety

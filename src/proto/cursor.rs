@@ -3,7 +3,10 @@
 //! AMQP cannot ask for a queue's type. So a queue opened by its bare name is taken for a stream
 //! until a message comes without an offset, or the broker refuses to start at one.
 
+use std::time::SystemTime;
+
 use super::assembly::Content;
+use super::landmarks::{Identity, Landmarks};
 use crate::wire::Value;
 
 /// The consume argument that says where to start, and the header that says where a message lies.
@@ -29,6 +32,31 @@ pub struct Place {
     pub evidence: Evidence,
 }
 
+/// Where to start again if nothing was received before an interruption.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Offset(Value),
+    /// When the consumer began. Asking for "next" again would skip what came during the outage.
+    Moment {
+        began: SystemTime,
+        clock: fn() -> SystemTime,
+    },
+}
+
+impl Origin {
+    /// A moment is sent as an age, since the broker's clock may differ from ours. The broker
+    /// counts back from when it reads the request, so this errs by over a second.
+    fn offset(&self) -> Value {
+        match self {
+            Self::Offset(offset) => offset.clone(),
+            Self::Moment { began, clock } => {
+                let age = clock().duration_since(*began).unwrap_or_default();
+                format!("{}s", age.as_secs() + 2).into()
+            }
+        }
+    }
+}
+
 /// Where the consumer starts next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Start {
@@ -41,17 +69,18 @@ enum Start {
 #[derive(Clone, Debug)]
 pub struct Cursor {
     pub evidence: Evidence,
+    pub landmarks: Landmarks,
     start: Start,
-    /// Where to start again if nothing was received before an interruption.
-    origin: Value,
+    origin: Origin,
     next_offset: Option<u64>,
     /// That of the queue, when the consumer last started.
     generation: Option<u64>,
 }
 
 impl Cursor {
-    pub fn new(origin: Value, evidence: Evidence) -> Self {
-        Self { evidence, start: Start::AsAsked, origin, next_offset: None, generation: None }
+    pub fn new(origin: Origin, evidence: Evidence) -> Self {
+        let (landmarks, start) = (Landmarks::default(), Start::AsAsked);
+        Self { evidence, landmarks, start, origin, next_offset: None, generation: None }
     }
 
     pub fn is_likely_a_stream(&self) -> bool {
@@ -68,11 +97,16 @@ impl Cursor {
     pub fn pass(&mut self, content: &Content) -> Option<Place> {
         let offset = content.count_header(STREAM_OFFSET)?;
         self.next_offset = Some(offset + 1);
+        self.landmarks.pass(offset, content);
         Some(Place { offset, evidence: self.evidence })
     }
 
     /// Moves back to the oldest unsettled message.
     pub fn interrupt(&mut self, oldest_unsettled: Option<u64>, was_cancelled: bool) {
+        if self.landmarks.identity == Identity::Replaced {
+            return self.begin_again();
+        }
+        self.landmarks.interrupt();
         self.next_offset = oldest_unsettled.or(self.next_offset);
         self.start = if was_cancelled { Start::Anew } else { Start::WhereItWas };
     }
@@ -85,7 +119,7 @@ impl Cursor {
         match (self.start, self.next_offset) {
             (Start::AsAsked, _) => None,
             (Start::WhereItWas, Some(offset)) => Some(Value::I64(offset.cast_signed())),
-            (Start::WhereItWas, None) => Some(self.origin.clone()),
+            (Start::WhereItWas, None) => Some(self.origin.offset()),
             (Start::Anew, _) => Some(BEGINNING.into()),
         }
     }
@@ -112,6 +146,7 @@ impl Cursor {
     }
 
     fn begin_again(&mut self) {
-        (self.start, self.origin, self.next_offset) = (Start::WhereItWas, BEGINNING.into(), None);
+        (self.start, self.origin) = (Start::WhereItWas, Origin::Offset(BEGINNING.into()));
+        (self.next_offset, self.landmarks) = (None, Landmarks::default());
     }
 }

@@ -9,6 +9,7 @@ use super::callers::{CallerId, Reply};
 use super::calls::{OnLoss, Request};
 use super::context::{Context, remember};
 use super::cursor::{Cursor, Evidence, Place, STREAM_OFFSET};
+use super::landmarks::{Identity, Landmarks};
 use super::later;
 use super::ledger::Receipt;
 use super::recovery::RETRY;
@@ -16,6 +17,9 @@ use super::topology::Entity;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
 use crate::wire::{EncodedTable, Name, Table};
+
+/// The header in which a quorum queue counts a message's earlier deliveries.
+pub const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// What may pile up for a consumer that the broker sends to without a prefetch limit.
 const UNLIMITED_MESSAGES: usize = 65_536;
@@ -60,6 +64,8 @@ pub enum State {
     /// Cancelled by the broker, and about to lose its channel.
     Revoked,
     Paused(Instant),
+    /// Has timed out with messages that the user never took, and waits to be asked for one.
+    Unattended,
     /// Waits for its queue to be made sure of.
     Repairing,
     Cancelling,
@@ -115,6 +121,23 @@ impl Subscription {
 
     pub fn reads_stream(&self) -> bool {
         self.consume.cursor.as_ref().is_some_and(Cursor::is_likely_a_stream)
+    }
+
+    #[inline]
+    pub fn identity(&self) -> Identity {
+        self.consume.cursor.as_ref().map_or(Identity::Same, |cursor| cursor.landmarks.identity)
+    }
+
+    /// Those of a queue that is known to be a stream.
+    pub fn landmarks(&mut self) -> Option<&mut Landmarks> {
+        let cursor = self.consume.cursor.as_mut().filter(|it| it.evidence != Evidence::Assumed);
+        cursor.map(|cursor| &mut cursor.landmarks)
+    }
+
+    /// Whether its deliveries may be from the middle of a stream that it has not read.
+    #[inline]
+    fn withholds(&self) -> bool {
+        matches!(self.identity(), Identity::InDoubt | Identity::Replaced)
     }
 
     /// The optional `basic.qos`, and the `basic.consume`.
@@ -175,7 +198,7 @@ impl Subscription {
     pub fn push(&mut self, arrival: Arrival, cx: &mut Context) {
         self.inbox_bytes += arrival.content.size();
         self.inbox.push_back(arrival);
-        cx.wakeups.add(&mut self.waker);
+        self.wake(cx);
     }
 
     /// The error with which to cancel a consumer that has no prefetch limit and does not keep up.
@@ -187,6 +210,17 @@ impl Subscription {
         let text = "the consumer was cancelled: it has no prefetch limit, and over 65,536 messages \
                     or 256 MiB were waiting for it";
         (!is_limited && is_full && !self.is_ended()).then(|| Error::new(ErrorKind::Limit, text))
+    }
+
+    /// The next delivery for the user.
+    #[inline]
+    pub fn take(&mut self) -> Option<Arrival> {
+        if self.withholds() { None } else { self.pop() }
+    }
+
+    #[inline]
+    pub fn wake(&mut self, cx: &mut Context) {
+        cx.wakeups.add(&mut self.waker);
     }
 
     #[inline]
@@ -209,9 +243,12 @@ impl Subscription {
         if let Some(starter) = self.starter.take() {
             cx.answer(starter, Err(result.clone().err().unwrap_or_else(Error::client_closed)));
         }
+        if self.withholds() {
+            self.forget_deliveries();
+        }
         if !self.is_ended() {
             self.state = State::Ended(result);
-            cx.wakeups.add(&mut self.waker);
+            self.wake(cx);
         }
     }
 
@@ -235,6 +272,19 @@ impl Subscription {
         if let Some(cursor) = &mut self.consume.cursor {
             cursor.interrupt(oldest_unsettled, matches!(self.state, State::Revoked));
         }
+    }
+
+    /// Whether a message that the user has not taken has been charged to a delivery limit before.
+    pub fn is_wearing_out_messages(&self) -> bool {
+        let is_worn = |it: &Arrival| it.content.count_header(DELIVERY_COUNT).is_some();
+        self.inbox.iter().filter(|arrival| arrival.redelivered).any(is_worn)
+    }
+
+    /// Each consumer timeout charges all that was prefetched, so a user who is slow or stuck would
+    /// lose messages unseen. This takes fewer, and none until the user is back.
+    pub fn ease_off(&mut self) {
+        self.consume.prefetch = self.consume.prefetch.map(|prefetch| prefetch.div_ceil(2));
+        self.state = State::Unattended;
     }
 
     /// Stops taking the queue for a stream, if that was a mere guess.

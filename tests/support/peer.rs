@@ -314,7 +314,12 @@ impl Session {
 
     /// Sends `connection.close`. The reply is left to read.
     pub async fn close_connection(&mut self, code: u16, text: &str) {
-        self.send(0, method::CONNECTION_CLOSE, close_arguments(code, text, (0, 0))).await;
+        self.close_connection_over(code, text, (0, 0)).await;
+    }
+
+    /// The same, blaming the method `cause`.
+    pub async fn close_connection_over(&mut self, code: u16, text: &str, cause: Id) {
+        self.send(0, method::CONNECTION_CLOSE, close_arguments(code, text, cause)).await;
     }
 }
 

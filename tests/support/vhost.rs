@@ -127,6 +127,18 @@ impl Vhost {
         self.count(&format!("{}, length(rabbit_amqqueue:consumers(Queue))", look_up(queue))).await
     }
 
+    /// For each channel that consumes, its consumers and unacked messages, as `[{1,0}]`. A stream
+    /// itself knows neither.
+    pub async fn consuming_channels(&self) -> String {
+        self.eval(
+            "[{Consumers, Unacked} || Channel <- rabbit_channel:list_local(), \
+             [{_, Host}, {_, Consumers}, {_, Unacked}] <- \
+             [catch rabbit_channel:info(Channel, [vhost, consumer_count, messages_unacknowledged])], \
+             Host == Vhost, Consumers > 0]",
+        )
+        .await
+    }
+
     /// The names of all queues, sorted.
     pub async fn queues(&self) -> Vec<String> {
         self.texts(

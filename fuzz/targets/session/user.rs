@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use arbitrary::Arbitrary;
 use bytes::Bytes;
+use leveret::Message;
 use leveret::internals::method::*;
 use leveret::internals::{
     Abandon, Binding, Blueprint, CallerId, Consume, Cursor, Entity, EntityKind, Evidence, LaneId,
-    Name, OnLoss, PublishId, Purpose, Receipt, Reply, Request, Session, Settlement, SubscriptionId,
+    Name, OnLoss, Origin, PublishId, Purpose, Receipt, Reply, Request, Session, Settlement,
+    SubscriptionId,
 };
-use leveret::{Message, Value};
 
 use crate::broker::short;
 use crate::driver::Driver;
@@ -258,7 +259,7 @@ impl User {
             queue: name("q"),
             prefetch: Some(2),
             no_ack: matches!(style, Style::NoAck),
-            cursor: stream.map(|evidence| Cursor::new(Value::from("next"), evidence)),
+            cursor: stream.map(|evidence| Cursor::new(Origin::Offset("first".into()), evidence)),
             ..Consume::default()
         };
         let (id, caller) = driver.session.subscribe(lane, consume, driver.now).ok()?;

@@ -148,7 +148,7 @@ impl Relay {
                 self.moved.advance(1);
             }
             Err(cause) => {
-                delivery.hold();
+                self.intake.leave(delivery);
                 self.failure.get_or_insert(cause);
             }
         }

@@ -9,6 +9,7 @@ use crate::proto::callers::CallerId;
 use crate::proto::calls::Asker;
 use crate::proto::context::Context;
 use crate::proto::event::Event;
+use crate::proto::landmarks::{Identity, Landmarks};
 use crate::proto::ledger::Settlement;
 use crate::proto::loss::{Blame, Loss, Scope};
 use crate::proto::subscription::{Arrival, Consume, State, Subscription, SubscriptionId};
@@ -209,13 +210,16 @@ impl Lane {
     /// Why a recovering consumer needs a new channel.
     pub(super) fn reason_to_resubscribe(&self) -> Option<Error> {
         entity(&self.purpose)?;
-        match self.subscriptions.first()?.state {
-            State::Revoked => Some(cancelled()),
-            State::Active if self.ledger.wants_rewind => {
-                Some(Error::new(ErrorKind::Cancelled, "a message of the stream was requeued"))
+        let subscription = self.subscriptions.first()?;
+        let reason = match subscription.state {
+            State::Revoked => return Some(cancelled()),
+            State::Active if subscription.identity() == Identity::Replaced => {
+                "the stream was replaced by another, which is read from its beginning"
             }
-            _ => None,
-        }
+            State::Active if self.ledger.wants_rewind => "a message of the stream was requeued",
+            _ => return None,
+        };
+        Some(Error::new(ErrorKind::Cancelled, reason))
     }
 
     /// Decides how the consumer of a lane that recovers goes on.
@@ -225,6 +229,10 @@ impl Lane {
         else {
             return;
         };
+        let is_wearing_out_messages = subscription.is_wearing_out_messages();
+        if loss.scope == Scope::Connection && loss.blames(BasicConsume::ID) == Blame::Named {
+            subscription.landmarks().into_iter().for_each(Landmarks::note_refusal);
+        }
         if entity.exclusive && loss.scope == Scope::Connection {
             subscription.rescue_deliveries();
         } else {
@@ -251,6 +259,7 @@ impl Lane {
                 subscription.refused(loss.refusal("consumer"), entity, cx)
             }
             (_, Scope::Connection) => subscription.state = State::Wanted,
+            (State::Active, Scope::Channel) if is_wearing_out_messages => subscription.ease_off(),
             (State::Active | State::Revoked, Scope::Channel) => subscription.pause(cx),
             (_, Scope::Channel) => {}
         }
@@ -296,13 +305,16 @@ impl Lane {
     /// Whether no consumer is on its way back.
     pub fn consumers_are_back(&self) -> bool {
         let is_back = |subscription: &Subscription| {
-            matches!(subscription.state, State::Active | State::Cancelling | State::Ended(_))
+            matches!(
+                subscription.state,
+                State::Active | State::Unattended | State::Cancelling | State::Ended(_)
+            )
         };
         self.subscriptions.iter().all(is_back)
     }
 }
 
-fn entity(purpose: &Purpose) -> Option<&Arc<Entity>> {
+pub(super) fn entity(purpose: &Purpose) -> Option<&Arc<Entity>> {
     match purpose {
         Purpose::Consuming(entity) => Some(entity),
         _ => None,

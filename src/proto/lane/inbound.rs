@@ -115,6 +115,9 @@ impl Lane {
         match Method::parse(&content.method)? {
             Method::BasicDeliver(deliver) => {
                 let position = self.position_of_tag(deliver.consumer_tag);
+                if position.is_none() && self.answers_lookup(deliver, &content, cx)? {
+                    return Ok(());
+                }
                 self.deliver(position, deliver.delivery_tag, deliver.redelivered, content, cx)
             }
             Method::BasicGetOk(BasicGetOk { delivery_tag, redelivered, .. }) => {

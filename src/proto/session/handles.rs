@@ -18,7 +18,7 @@ use crate::proto::later;
 use crate::proto::ledger::{Receipt, Settlement};
 use crate::proto::publishes::{Abandon, PublishId, Submitted};
 use crate::proto::recovery::discard;
-use crate::proto::subscription::{Arrival, Consume, SubscriptionId};
+use crate::proto::subscription::{Arrival, Consume, State, SubscriptionId};
 use crate::proto::topology::Entity;
 use crate::wire::method::{BasicPublish, ChannelFlow, ConnectionUpdateSecret};
 use crate::wire::{LongStr, Message, ShortStr};
@@ -216,20 +216,27 @@ impl Session {
         let Some(subscription) = self.lanes.get(lane).subscription(id) else {
             return Poll::Ready(Ok(None));
         };
-        match subscription.pop() {
-            Some(arrival) => Poll::Ready(Ok(Some(arrival))),
-            None => subscription.poll_end(waker).map_ok(|()| None),
+        if let Some(arrival) = subscription.take() {
+            return Poll::Ready(Ok(Some(arrival)));
         }
+        let end = subscription.poll_end(waker);
+        if matches!(subscription.state, State::Unattended) {
+            subscription.state = State::Wanted;
+            self.lanes.touch(lane);
+            self.wake_driver();
+        }
+        end.map_ok(|()| None)
     }
 
     /// The deliveries that are waiting. Each is taken as the iterator reaches it.
     pub fn arrivals(&mut self, lane: LaneId, id: SubscriptionId) -> impl Iterator<Item = Arrival> {
         let mut subscription = self.lanes.get(lane).subscription(id);
-        std::iter::from_fn(move || subscription.as_mut()?.pop())
+        std::iter::from_fn(move || subscription.as_mut()?.take())
     }
 
     pub fn learn_type(&mut self, lane: LaneId, id: SubscriptionId, is_stream: bool) {
-        self.lanes.get(lane).learn_type(id, is_stream);
+        self.wake_driver();
+        self.lanes.touch(lane).learn_type(id, is_stream);
     }
 
     pub fn interruptions(&mut self, lane: LaneId, id: SubscriptionId) -> u64 {

@@ -153,10 +153,7 @@ async fn a_count_is_read_from_a_stream_through_a_lull() {
     let rig = Rig::new().await;
     let log = rig.client().await.queue(QueueSpec::stream("log")).await.unwrap();
     let consume = rig.start("consume -q log -n 3");
-    let consumers = "length([C || Channel <- rabbit_channel:list_local(), \
-        [{vhost, Host}, {consumer_count, C}] <- [catch rabbit_channel:info(Channel, [vhost, consumer_count])], \
-        Host == Vhost, C > 0])";
-    eventually("the consumer", async || rig.vhost.eval(consumers).await == "1").await;
+    eventually_eq("the consumer", "[{1,0}]", async || rig.vhost.consuming_channels().await).await;
     for number in 1..=3 {
         log.publish(number.to_string()).await.unwrap();
         consume.prints(&number.to_string()).await;

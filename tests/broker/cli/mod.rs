@@ -6,6 +6,7 @@ mod inputs;
 mod moving;
 mod outages;
 mod publishing;
+mod restarts;
 mod rig;
 mod usage;
 mod working;

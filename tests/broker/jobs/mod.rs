@@ -9,6 +9,7 @@ mod requests;
 #[cfg(feature = "serde")]
 mod settings;
 mod shutdown;
+mod stand_ins;
 mod streams;
 mod workers;
 

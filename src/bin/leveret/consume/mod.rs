@@ -70,7 +70,7 @@ async fn pump(
         }
         let (written, result) = output.write(&batch, session).await;
         batch.drain(..written).for_each(|delivery| intake.ack(delivery));
-        batch.drain(..).for_each(leveret::Delivery::hold);
+        batch.drain(..).for_each(|delivery| intake.leave(delivery));
         result?;
     }
     extent.interrupted(output.total())

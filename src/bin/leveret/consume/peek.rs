@@ -25,7 +25,8 @@ pub async fn run(
     while args.extent.count != Some(seen) {
         match session.until_stopped(channel.get(queue)).await.ok_or("interrupted")? {
             Ok(None) => break,
-            Ok(Some(delivery)) => {
+            Ok(Some(mut delivery)) => {
+                delivery.restore_route();
                 let (_, result) = output.write(slice::from_ref(&delivery), session).await;
                 delivery.hold();
                 result?;

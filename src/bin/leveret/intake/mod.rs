@@ -5,6 +5,7 @@
 //! are held until the consumer is cancelled.
 
 mod doubts;
+mod leftovers;
 
 use std::future::pending;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use crate::console;
 use crate::failure::Result;
 use crate::session::GRACE;
 use doubts::Doubts;
+use leftovers::Leftovers;
 
 /// How long acks are held for a queue that has run dry.
 const LULL: Duration = Duration::from_millis(100);
@@ -39,6 +41,7 @@ pub struct Intake {
     /// Deliveries that the caller has yet to ack.
     lent: u64,
     held: Vec<Delivery>,
+    leftovers: Leftovers,
     doubts: Doubts,
 }
 
@@ -77,8 +80,8 @@ impl Source {
 
     pub async fn start(self) -> Result<Intake> {
         let round = self.subscribe(self.prefetch(0), 0).await?;
-        let (held, doubts) = Default::default();
-        Ok(Intake { source: self, round, successor: None, removed: 0, lent: 0, held, doubts })
+        let (successor, removed, lent, held, leftovers, doubts) = Default::default();
+        Ok(Intake { source: self, round, successor, removed, lent, held, leftovers, doubts })
     }
 
     fn count(&self) -> u64 {
@@ -129,6 +132,7 @@ impl Intake {
                 Some(_) => break,
             }
         }
+        batch.iter_mut().for_each(Delivery::restore_route);
         self.lent += batch.len() as u64;
         self.note_interruptions();
         self.removed -= self.doubts.count_returned(batch);
@@ -145,10 +149,16 @@ impl Intake {
         }
     }
 
+    /// Takes back a delivery that has failed, or is behind one that has.
+    pub fn leave(&mut self, delivery: Delivery) {
+        self.leftovers.add(delivery);
+    }
+
     /// Sends the last acks. Closing the client then puts back all other messages.
     pub async fn finish(mut self) -> Result<()> {
         timeout(GRACE, self.end_round()).await.unwrap_or(Ok(()))?;
         self.release_held();
+        std::mem::take(&mut self.leftovers).save(&self.source.queue).await;
         if self.source.queue.client().status() == Status::Recovering && !self.is_private() {
             return Err("the connection is down, so the last messages may still be queued".into());
         }
@@ -168,6 +178,7 @@ impl Intake {
     /// Returns false if there is no need for one.
     async fn next_round(&mut self) -> Result<bool> {
         self.end_round().await?;
+        self.leftovers.hold();
         self.note_interruptions();
         self.release_held();
         let client = self.source.queue.client();
@@ -188,7 +199,7 @@ impl Intake {
     async fn end_round(&mut self) -> Result<()> {
         self.round.consumer.cancel();
         while let Some(surplus) = self.round.consumer.recv().await? {
-            surplus.hold();
+            self.leftovers.add(surplus);
         }
         Ok(())
     }

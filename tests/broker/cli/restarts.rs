@@ -1,0 +1,62 @@
+//! A command that fails, under a supervisor that starts it again and again.
+
+use leveret::QueueSpec;
+
+use super::rig::{Rig, lines};
+
+/// Past the delivery limit, and short of a second round of copies.
+const RESTARTS: usize = 25;
+
+/// A queue with the default delivery limit of RabbitMQ 4, and the envelopes of its messages.
+async fn filled() -> (Rig, String) {
+    let rig = Rig::new().await;
+    let client = rig.client().await;
+    for name in ["q", "twin"] {
+        let spec = QueueSpec::quorum(name).argument("x-delivery-limit", 20);
+        client.queue(spec.bind("amq.topic", "order.*")).await.unwrap();
+    }
+    rig.feed("publish -e amq.topic -k order.new -H a=b", lines(1..=30)).await.success();
+    let envelopes = rig.run("consume -q twin -f envelope --drain").await.success();
+    (rig, without_counts(&envelopes))
+}
+
+async fn fail_repeatedly(rig: &Rig, command: &str) {
+    let mut said = String::new();
+    for _ in 0..RESTARTS {
+        said += &rig.run(command).await.failure(1, &[]).err;
+    }
+    assert!(said.contains("near the delivery limit, so they went to the back"), "{said}");
+}
+
+/// Sorted, since the copies are at the back.
+fn without_counts(envelopes: &str) -> String {
+    let without_count = |line| {
+        let mut envelope: serde_json::Value = serde_json::from_str(line).unwrap();
+        envelope["properties"]["headers"].as_object_mut().unwrap().remove("x-delivery-count");
+        envelope.to_string()
+    };
+    let mut lines = Vec::from_iter(envelopes.lines().map(without_count));
+    lines.sort();
+    lines.join("\n")
+}
+
+#[tokio::test]
+async fn consume_outlasts_the_delivery_limit_and_then_writes_what_was_published() {
+    let (rig, published) = filled().await;
+    fail_repeatedly(&rig, "consume -q q > /dev/full").await;
+    let written = rig.run("consume -q q -f envelope --drain").await.success();
+    assert_eq!(without_counts(&written), published);
+}
+
+#[tokio::test]
+async fn move_outlasts_the_delivery_limit_and_then_routes_by_the_first_key() {
+    let (rig, _) = filled().await;
+    let url = rig.vhost.url();
+    let relay = format!("move --from '{url}?queue=q' --to '{url}?exchange=amq.direct' --drain");
+    fail_repeatedly(&rig, &relay).await;
+
+    let mended = QueueSpec::classic("moved").bind("amq.direct", "order.new");
+    rig.client().await.queue(mended).await.unwrap();
+    rig.run(&relay).await.success();
+    assert_eq!((rig.vhost.ready("q").await, rig.vhost.ready("moved").await), (0, 30));
+}
