@@ -3,6 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::error::{Error, Result};
+use crate::io::now;
 use crate::proto::{Consume, Cursor, Evidence, Origin, STREAM_OFFSET};
 use crate::wire::{Name, Table, Value};
 
@@ -138,7 +139,7 @@ impl ConsumeOptions {
             Some(start) if !matches!(start.as_str(), Some("next" | "last")) => {
                 Origin::Offset(start.clone())
             }
-            _ => Origin::Moment { began: SystemTime::now(), clock: SystemTime::now },
+            _ => Origin::Moment { began: (now(), SystemTime::now()), clock: SystemTime::now },
         };
         let cursor = stream.map(|evidence| Cursor::new(origin, evidence));
         let tag = self.tag.as_deref().filter(|tag| !tag.is_empty());

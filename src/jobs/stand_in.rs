@@ -9,7 +9,7 @@ impl Queue {
     ///
     /// A copy comes through the default exchange, and its `expiration` starts anew. Its first
     /// exchange and routing key, `CC` and `user_id` move to [headers](crate::jobs#headers), which a
-    /// worker and [`Delivery::restore_route`] read.
+    /// worker and [`Delivery::restore_route`] read, but a dead-letter exchange does not.
     ///
     /// # Errors
     ///

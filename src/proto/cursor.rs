@@ -3,7 +3,7 @@
 //! AMQP cannot ask for a queue's type. So a queue opened by its bare name is taken for a stream
 //! until a message comes without an offset, or the broker refuses to start at one.
 
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use super::assembly::Content;
 use super::landmarks::{Identity, Landmarks};
@@ -38,7 +38,7 @@ pub enum Origin {
     Offset(Value),
     /// When the consumer began. Asking for "next" again would skip what came during the outage.
     Moment {
-        began: SystemTime,
+        began: (Instant, SystemTime),
         clock: fn() -> SystemTime,
     },
 }
@@ -46,11 +46,12 @@ pub enum Origin {
 impl Origin {
     /// A moment is sent as an age, since the broker's clock may differ from ours. The broker
     /// counts back from when it reads the request, so this errs by over a second.
-    fn offset(&self) -> Value {
+    fn offset(&self, now: Instant) -> Value {
         match self {
             Self::Offset(offset) => offset.clone(),
-            Self::Moment { began, clock } => {
-                let age = clock().duration_since(*began).unwrap_or_default();
+            Self::Moment { began: (instant, time), clock } => {
+                // One clock stops while the machine sleeps, and the other can be set back.
+                let age = clock().duration_since(*time).unwrap_or_default().max(now - *instant);
                 format!("{}s", age.as_secs() + 2).into()
             }
         }
@@ -112,14 +113,14 @@ impl Cursor {
     }
 
     /// The offset to ask for in place of the user's. Those of a new stream start again.
-    pub fn offset(&mut self, generation: u64) -> Option<Value> {
+    pub fn offset(&mut self, generation: u64, now: Instant) -> Option<Value> {
         if self.generation.replace(generation).is_some_and(|old| old != generation) {
             self.begin_again();
         }
         match (self.start, self.next_offset) {
             (Start::AsAsked, _) => None,
             (Start::WhereItWas, Some(offset)) => Some(Value::I64(offset.cast_signed())),
-            (Start::WhereItWas, None) => Some(self.origin.offset()),
+            (Start::WhereItWas, None) => Some(self.origin.offset(now)),
             (Start::Anew, _) => Some(BEGINNING.into()),
         }
     }
@@ -130,6 +131,10 @@ impl Cursor {
         }
         if self.start == Start::Anew {
             self.begin_again();
+        }
+        // Such a place belongs to this stream before any message has come.
+        if matches!(&self.origin, Origin::Offset(offset) if offset.as_i64() > Some(0)) {
+            self.landmarks.seek_oldest();
         }
     }
 

@@ -1,55 +1,75 @@
 //! Telling a stream from another that has taken its name, whose offsets start again.
 //!
 //! AMQP gives a stream no identity, so two of its messages stand in for one. After an interruption
-//! each is looked up by a second consumer, and deliveries wait until both are found unchanged.
+//! each is looked up by a second consumer, and deliveries wait until neither has proved different.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Instant;
 
 use super::assembly::Content;
 use super::calls::{OnLoss, Request};
+use super::context::Context;
 use super::cursor::STREAM_OFFSET;
+use super::later;
 use super::topology::Entity;
 use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
-use crate::wire::{EncodedTable, ShortStr, Table};
+use crate::wire::{EncodedTable, ShortStr, Table, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Landmark {
-    /// A stream of any length answers for this one.
+pub enum Lookup {
+    /// A stream of any length answers this.
     Oldest,
-    /// For streams that all begin with the same message.
+    /// For streams that are trimmed, or all begin with the same message.
     Recent,
+    /// Tells a stream that is too short for [`Recent`](Self::Recent) from a slow link. It waits out
+    /// a request's deadline first, since a replica that is catching up is short too.
+    End,
 }
 
-impl Landmark {
-    pub fn looked_up_by(tag: ShortStr<'_>) -> Option<Self> {
-        [Self::Oldest, Self::Recent].into_iter().find(|landmark| landmark.tag() == tag)
+impl Lookup {
+    pub fn tagged(tag: ShortStr<'_>) -> Option<Self> {
+        [Self::Oldest, Self::Recent, Self::End].into_iter().find(|lookup| lookup.tag() == tag)
     }
 
     fn tag(self) -> ShortStr<'static> {
         match self {
-            Self::Oldest => ShortStr::literal("leveret-oldest-landmark"),
-            Self::Recent => ShortStr::literal("leveret-recent-landmark"),
+            Self::Oldest => ShortStr::literal("leveret-lookup-oldest"),
+            Self::Recent => ShortStr::literal("leveret-lookup-recent"),
+            Self::End => ShortStr::literal("leveret-lookup-end"),
         }
+    }
+
+    fn start(self, stream: &Entity, offset: Value) -> [Request; 2] {
+        let arguments = Table::new().with(STREAM_OFFSET, offset);
+        let arguments = EncodedTable::new("argument", &arguments).expect("any offset can be sent");
+        let name = stream.name();
+        let (queue, consumer_tag, arguments) = (name.short(), self.tag(), arguments.raw());
+        let consume = BasicConsume { queue, consumer_tag, arguments, ..Default::default() };
+        let qos = BasicQos { prefetch_count: 1, ..Default::default() };
+        [Request::new(&qos, OnLoss::Moot), Request::new(&consume, OnLoss::Moot)]
+    }
+
+    fn cancel(self) -> Request {
+        Request::new(&BasicCancel { consumer_tag: self.tag(), no_wait: false }, OnLoss::Moot)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Sighting {
+#[derive(Clone, Copy, Debug)]
+struct Landmark {
     offset: u64,
     fingerprint: u64,
 }
 
-impl Sighting {
+impl Landmark {
     /// Headers are left out, since an upgraded broker may write them differently.
     fn of(offset: u64, Content { body, properties, .. }: &Content) -> Self {
         let identity = (body, properties.message_id(), properties.timestamp());
         Self { offset, fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one(identity) }
     }
 
-    /// A later offset shows only that the message has aged out. So may an earlier one, on another
-    /// replica, but a stream that starts at 0 again is new.
-    fn is_contradicted_by(self, found: Self) -> bool {
-        found != self && (found.offset == self.offset || found.offset == 0)
+    /// Another offset proves nothing: each replica drops old messages in its own time.
+    fn contradicts(self, other: Option<Self>) -> bool {
+        other.is_some_and(|it| it.offset == self.offset && it.fingerprint != self.fingerprint)
     }
 }
 
@@ -67,76 +87,86 @@ pub enum Identity {
 #[derive(Clone, Debug, Default)]
 pub struct Landmarks {
     pub identity: Identity,
-    oldest: Option<Sighting>,
-    recent: Option<Sighting>,
+    oldest: Option<Landmark>,
+    recent: Option<Landmark>,
     passed: u64,
-    to_look_up: Option<Landmark>,
-    awaited: Option<Landmark>,
+    /// The next lookup, and the time that it waits for.
+    planned: Option<(Lookup, Option<Instant>)>,
+    running: Vec<Lookup>,
 }
 
 impl Landmarks {
+    pub fn seek_oldest(&mut self) {
+        if self.identity == Identity::Same && self.oldest.is_none() && self.running.is_empty() {
+            self.planned = Some((Lookup::Oldest, None));
+        }
+    }
+
     /// Ever fewer messages become landmarks, so that hashing them costs nothing.
     #[inline]
     pub fn pass(&mut self, offset: u64, content: &Content) {
-        if self.identity != Identity::Same {
-            return;
-        }
         self.passed += 1;
-        if self.passed.is_power_of_two() {
-            self.recent = Some(Sighting::of(offset, content));
-        }
-        match (self.passed, offset) {
-            (1, 0) => self.oldest = self.recent,
-            (1, _) => self.to_look_up = Some(Landmark::Oldest),
-            _ => {}
+        if self.passed.is_power_of_two() && self.identity == Identity::Same {
+            self.recent = Some(Landmark::of(offset, content));
+            self.oldest = self.oldest.or(self.recent.filter(|_| offset == 0));
+            self.seek_oldest();
         }
     }
 
     pub fn interrupt(&mut self) {
-        if self.recent.is_some() && self.identity != Identity::Unknowable {
-            (self.identity, self.to_look_up) = (Identity::InDoubt, Some(Landmark::Oldest));
-            self.awaited = None;
+        self.running.clear();
+        if self.oldest.or(self.recent).is_some() {
+            (self.identity, self.planned) = (Identity::InDoubt, Some((Lookup::Oldest, None)));
         }
     }
 
     /// The broker has closed the connection over a `basic.consume`, which may have been a lookup's.
     pub fn note_refusal(&mut self) {
-        if self.awaited.is_some() {
+        if !self.running.is_empty() {
             *self = Self { identity: Identity::Unknowable, ..Self::default() };
         }
     }
 
     /// The requests that start the next lookup, if one is due.
-    pub fn look_up(&mut self, stream: &Entity) -> Option<[Request; 2]> {
-        let landmark = self.to_look_up.take()?;
-        self.awaited = Some(landmark);
-        let recent = self.recent.filter(|_| landmark == Landmark::Recent);
-        let offset = recent.map_or(0, |recent| recent.offset.cast_signed());
-        let arguments = Table::new().with(STREAM_OFFSET, offset);
-        let arguments = EncodedTable::new("argument", &arguments).expect("any number can be sent");
-        let name = stream.name();
-        let (queue, consumer_tag, arguments) = (name.short(), landmark.tag(), arguments.raw());
-        let consume = BasicConsume { queue, consumer_tag, arguments, ..Default::default() };
-        let qos = BasicQos { prefetch_count: 1, ..Default::default() };
-        Some([Request::new(&qos, OnLoss::Moot), Request::new(&consume, OnLoss::Moot)])
+    pub fn look_up(&mut self, stream: &Entity, cx: &mut Context) -> Option<[Request; 2]> {
+        let is_due = |time: Instant| cx.timer.is_due(time, cx.now);
+        let (lookup, _) = self.planned.take_if(|(_, time)| time.is_none_or(is_due))?;
+        self.running.push(lookup);
+        let offset = match (lookup, self.recent) {
+            (Lookup::Recent, Some(recent)) => {
+                let overdue = later(cx.now, cx.options.request_timeout);
+                cx.timer.wake_at(overdue);
+                self.planned = Some((Lookup::End, Some(overdue)));
+                recent.offset.cast_signed().into()
+            }
+            (Lookup::End, _) => "last".into(),
+            _ => "first".into(),
+        };
+        Some(lookup.start(stream, offset))
     }
 
     /// Takes a delivery to a lookup. The first gives the request that ends it.
-    pub fn found(&mut self, landmark: Landmark, content: &Content) -> Option<Request> {
-        self.awaited.take_if(|awaited| *awaited == landmark)?;
-        let found = Sighting::of(content.count_header(STREAM_OFFSET).unwrap_or(0), content);
-        let expected = match landmark {
-            Landmark::Oldest => *self.oldest.get_or_insert(found),
-            Landmark::Recent => self.recent.unwrap_or(found),
-        };
-        match landmark {
-            _ if expected.is_contradicted_by(found) => self.identity = Identity::Replaced,
-            Landmark::Oldest if self.identity == Identity::InDoubt => {
-                self.to_look_up = Some(Landmark::Recent);
-            }
-            _ => self.identity = Identity::Same,
+    pub fn found(&mut self, lookup: Lookup, content: &Content) -> Option<Request> {
+        self.running.extract_if(.., |running| *running == lookup).next()?;
+        let found = Landmark::of(content.count_header(STREAM_OFFSET).unwrap_or(0), content);
+        if lookup == Lookup::Oldest {
+            self.oldest.get_or_insert(found);
         }
-        let cancel = BasicCancel { consumer_tag: landmark.tag(), no_wait: false };
-        Some(Request::new(&cancel, OnLoss::Moot))
+        if self.identity == Identity::InDoubt {
+            self.planned = None;
+            match lookup {
+                _ if found.contradicts(self.oldest) || found.contradicts(self.recent) => {
+                    self.identity = Identity::Replaced;
+                }
+                Lookup::Oldest if self.recent.is_some() => {
+                    self.planned = Some((Lookup::Recent, None));
+                }
+                Lookup::End if self.recent.is_some_and(|recent| found.offset < recent.offset) => {
+                    self.identity = Identity::Replaced;
+                }
+                _ => self.identity = Identity::Same,
+            }
+        }
+        Some(lookup.cancel())
     }
 }

@@ -148,7 +148,7 @@ impl Subscription {
     ) -> Result<(Option<Request>, Request)> {
         let mut arguments = self.consume.arguments.clone();
         if let (Some(cursor), Some(entity)) = (&mut self.consume.cursor, entity)
-            && let Some(offset) = cursor.offset(entity.generation())
+            && let Some(offset) = cursor.offset(entity.generation(), cx.now)
         {
             arguments.insert(STREAM_OFFSET, offset);
         }

@@ -258,6 +258,7 @@ impl Lane {
             (State::Starting, _) if is_refused => {
                 subscription.refused(loss.refusal("consumer"), entity, cx)
             }
+            (State::Unattended, _) => {}
             (_, Scope::Connection) => subscription.state = State::Wanted,
             (State::Active, Scope::Channel) if is_wearing_out_messages => subscription.ease_off(),
             (State::Active | State::Revoked, Scope::Channel) => subscription.pause(cx),

@@ -7,17 +7,17 @@ use crate::error::Result;
 use crate::proto::assembly::Content;
 use crate::proto::calls::Asker;
 use crate::proto::context::Context;
-use crate::proto::landmarks::Landmark;
+use crate::proto::landmarks::Lookup;
 use crate::proto::ledger::Settlement;
 use crate::proto::subscription::State;
 use crate::wire::method::BasicDeliver;
 
 impl Lane {
-    pub(super) fn start_lookup(&mut self) {
+    pub(super) fn start_lookup(&mut self, cx: &mut Context) {
         if let Some(stream) = entity(&self.purpose)
             && let Some(subscription) = self.subscriptions.first_mut()
             && matches!(subscription.state, State::Active)
-            && let Some(requests) = subscription.landmarks().and_then(|it| it.look_up(stream))
+            && let Some(requests) = subscription.landmarks().and_then(|it| it.look_up(stream, cx))
         {
             self.has_unusual_consumers = true;
             requests.into_iter().for_each(|request| self.call(request, Asker::Nobody));
@@ -35,11 +35,11 @@ impl Lane {
         else {
             return Ok(false);
         };
-        let landmark = Landmark::looked_up_by(deliver.consumer_tag);
-        let Some((landmark, landmarks)) = landmark.zip(subscription.landmarks()) else {
+        let lookup = Lookup::tagged(deliver.consumer_tag);
+        let Some((lookup, landmarks)) = lookup.zip(subscription.landmarks()) else {
             return Ok(false);
         };
-        if let Some(cancel) = landmarks.found(landmark, content) {
+        if let Some(cancel) = landmarks.found(lookup, content) {
             subscription.wake(cx);
             self.call(cancel, Asker::Nobody);
         }

@@ -247,7 +247,7 @@ impl Lane {
         let (Channel::Opening(number) | Channel::Open(number)) = self.channel else { return };
         self.ledger.stage(number, out, cx.now);
         self.start_consumers(cx);
-        self.start_lookup();
+        self.start_lookup(cx);
         while self.ended.is_none() || self.calls.is_next(ChannelOpen::ID) {
             self.publishes.stage(number, self.calls.next_turn(), out, cx);
             let Some(request) = self.calls.next(self.publishes.oldest_unsent(), cx) else { break };

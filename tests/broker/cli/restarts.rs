@@ -3,6 +3,7 @@
 use leveret::QueueSpec;
 
 use super::rig::{Rig, lines};
+use crate::support::eventually_eq;
 
 /// Past the delivery limit, and short of a second round of copies.
 const RESTARTS: usize = 25;
@@ -59,4 +60,14 @@ async fn move_outlasts_the_delivery_limit_and_then_routes_by_the_first_key() {
     rig.client().await.queue(mended).await.unwrap();
     rig.run(&relay).await.success();
     assert_eq!((rig.vhost.ready("q").await, rig.vhost.ready("moved").await), (0, 30));
+}
+
+#[tokio::test]
+async fn messages_still_on_their_way_at_the_failure_outlast_it_too() {
+    let rig = Rig::new().await;
+    let spec = QueueSpec::quorum("q").argument("x-delivery-limit", 20);
+    let queue = rig.client().await.queue(spec).await.unwrap();
+    queue.publish_batch(vec!["x".repeat(200_000); 150]).await.into_result().unwrap();
+    fail_repeatedly(&rig, "consume -q q > /dev/full").await;
+    eventually_eq("the messages", 150, async || rig.vhost.ready("q").await).await;
 }

@@ -154,14 +154,16 @@ async fn a_consumer_timeout_is_reported_and_the_consumer_returns() {
 #[tokio::test]
 async fn a_stuck_user_does_not_spend_the_delivery_limit_of_messages_never_taken() {
     let rig = Rig::on(strict_vhost().await, |defaults| defaults).await;
-    let spec = QueueSpec::quorum("jobs").argument("x-delivery-limit", 2);
+    let spec = QueueSpec::quorum("jobs").argument("x-delivery-limit", 3);
     let queue = rig.client.queue(spec).await.unwrap();
     fill(&queue, 10).await;
     let mut consumer = queue.consume_with(ConsumeOptions::new().prefetch(10)).await.unwrap();
 
     eventually_eq("two timeouts", 2, async || consumer.interruptions()).await;
     eventually_eq("all messages", 10, async || rig.vhost.ready("jobs").await).await;
-    assert_eq!((rig.client.status(), rig.vhost.consumers("jobs").await), (Status::Connected, 0));
+    rig.proxy.cut();
+    rig.recovers(2).await;
+    assert_eq!(rig.vhost.consumers("jobs").await, 0);
 
     let first = next(&mut consumer).await;
     assert_eq!((first.text().unwrap(), queue.depth().await.unwrap()), ("0", 5));

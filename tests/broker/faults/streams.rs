@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use leveret::{ConsumeOptions, Consumer, Event, Message, Queue, QueueSpec, StreamOffset};
 
-use super::rig::{Rig, event, fill, next, numbers, padded, receive};
+use super::rig::{Rig, SECOND, event, fill, next, numbers, padded, receive};
 use crate::support::{Content, Fields, Method, Peer, eventually, eventually_eq, method};
 
 #[tokio::test]
@@ -161,14 +161,26 @@ async fn replace_unseen(rig: &Rig, spec: QueueSpec, skipped: usize, new: &[Strin
     let mut consumer = rig.client.queue(spec).await.unwrap().consume().await.unwrap();
     old.publish_batch(&numbers(20)[skipped..]).await.into_result().unwrap();
     receive(&mut consumer, "19").await;
-    lookups_end(rig).await;
+    replace_in_an_outage(rig, new).await;
+    consumer
+}
 
+async fn replace_in_an_outage(rig: &Rig, new: &[String]) {
+    lookups_end(rig).await;
     rig.go_offline().await;
-    old.delete().await.unwrap();
+    rig.vhost.delete_queue("q").await;
+    let other = leveret::connect(rig.vhost.url()).await.unwrap();
     let stream = other.queue(QueueSpec::stream("q")).await.unwrap();
     stream.publish_batch(new).await.into_result().unwrap();
     rig.proxy.admit();
-    consumer
+}
+
+async fn expect(consumer: &mut Consumer, texts: &[String]) {
+    for text in texts {
+        let delivery = next(consumer).await;
+        assert_eq!(delivery.text().unwrap(), text);
+        delivery.ack().unwrap();
+    }
 }
 
 async fn lookups_end(rig: &Rig) {
@@ -186,13 +198,31 @@ async fn a_stream_that_is_replaced_unseen_is_read_from_its_beginning() {
         for new in [renumbered(3), renumbered(50), same_beginning.clone()] {
             let rig = Rig::new().await;
             let mut consumer = replace_unseen(&rig, spec.clone(), skipped, &new).await;
-            for text in &new {
-                let delivery = next(&mut consumer).await;
-                assert_eq!(delivery.text().unwrap(), text);
-                delivery.ack().unwrap();
-            }
+            expect(&mut consumer, &new).await;
         }
     }
+}
+
+#[tokio::test]
+async fn a_shorter_stream_with_the_same_beginning_is_found_out_by_its_end() {
+    let rig = Rig::with(|client| client.request_timeout(5 * SECOND)).await;
+    let new = [numbers(1), renumbered(2)].concat();
+    expect(&mut replace_unseen(&rig, "q".into(), 5, &new).await, &new).await;
+}
+
+#[tokio::test]
+async fn a_saved_offset_is_not_carried_into_a_new_stream() {
+    let rig = Rig::new().await;
+    let stream = rig.client.queue(QueueSpec::stream("q")).await.unwrap();
+    fill(&stream, 20).await;
+    let options = ConsumeOptions::new().offset(StreamOffset::At(20));
+    let mut consumer = stream.consume_with(options).await.unwrap();
+    eventually("the lookup", async || !rig.proxy.sent_methods(method::BASIC_CANCEL).is_empty())
+        .await;
+
+    replace_in_an_outage(&rig, &renumbered(3)).await;
+
+    expect(&mut consumer, &renumbered(3)).await;
 }
 
 #[tokio::test]
@@ -235,7 +265,7 @@ async fn a_stream_whose_landmarks_have_aged_out_is_not_read_again() {
     stream.publish("255").await.unwrap();
     rig.proxy.admit();
 
-    assert_eq!(next(&mut consumer).await.text().unwrap(), "255");
+    expect(&mut consumer, &["255".into()]).await;
     lookups_end(&rig).await;
 }
 

@@ -156,9 +156,10 @@ impl Intake {
 
     /// Sends the last acks. Closing the client then puts back all other messages.
     pub async fn finish(mut self) -> Result<()> {
-        timeout(GRACE, self.end_round()).await.unwrap_or(Ok(()))?;
+        let ended = timeout(GRACE, self.end_round()).await.unwrap_or(Ok(()));
         self.release_held();
         std::mem::take(&mut self.leftovers).save(&self.source.queue).await;
+        ended?;
         if self.source.queue.client().status() == Status::Recovering && !self.is_private() {
             return Err("the connection is down, so the last messages may still be queued".into());
         }
