@@ -4,6 +4,7 @@ mod alarms;
 mod closing;
 mod consumers;
 mod credentials;
+mod landmarks;
 mod observing;
 mod outages;
 mod reconnecting;
