@@ -128,12 +128,8 @@ impl Courier {
 
     /// Puts a job with those that are to run alone.
     pub async fn isolate(&self, job: &Delivery) -> Result<()> {
-        let sent = self.store(&self.suspects, self.marked(job, headers::attempts(job))).await;
-        if is_too_large(&sent) {
-            self.store(&self.suspects, headers::bare_copy(job)).await
-        } else {
-            sent
-        }
+        let sent = self.store_suspect(self.marked(job, headers::attempts(job))).await;
+        if is_too_large(&sent) { self.store_suspect(headers::bare_copy(job)).await } else { sent }
     }
 
     /// Waits until the acks so far have left this process, by asking the broker something on the
@@ -154,7 +150,7 @@ impl Courier {
             let pause = self.backoff.delay(attempts).min(MAX_DELAY);
             let sent = match retry {
                 Retry::AfterBackoff => self.queue.publish_after(pause, copy.clone()).await,
-                Retry::Alone => self.store(&self.suspects, self.marked(job, attempts)).await,
+                Retry::Alone => self.store_suspect(self.marked(job, attempts)).await,
             };
             if !is_too_large(&sent) {
                 return sent.map(|()| Fate::Retried);
@@ -163,7 +159,7 @@ impl Courier {
         let mut sent = Ok(());
         let explained = headers::with_error(copy.clone(), failure.text());
         for dead_letter in [explained, copy, headers::bare_copy(job)] {
-            sent = self.store(&self.dead_letters, dead_letter).await;
+            sent = self.store(&self.dead_letters, QueueSpec::named, dead_letter).await;
             if !is_too_large(&sent) {
                 break;
             }
@@ -175,12 +171,18 @@ impl Courier {
         headers::copy(job, &self.queue.name(), attempts).header(headers::INTERRUPTED, true)
     }
 
+    /// A redelivered suspect has failed an attempt. After a crash of the broker, a classic queue
+    /// marks all of its messages so, and a quorum queue only those that were out.
+    async fn store_suspect(&self, message: Message) -> Result<()> {
+        self.store(&self.suspects, QueueSpec::quorum, message).await
+    }
+
     /// Publishes to `queue`, and creates it if it is missing.
-    async fn store(&self, queue: &str, message: Message) -> Result<()> {
+    async fn store(&self, queue: &str, spec: fn(String) -> QueueSpec, message: Message) -> Result<()> {
         let client = self.queue.client();
         match client.default_exchange().publish(queue, message.clone()).await {
             Err(error) if error.kind() == ErrorKind::Unroutable => {
-                client.queue(queue).await?.publish(message).await
+                client.queue(spec(queue.into())).await?.publish(message).await
             }
             result => result,
         }
