@@ -178,7 +178,12 @@ impl Courier {
     }
 
     /// Publishes to `queue`, and creates it if it is missing.
-    async fn store(&self, queue: &str, spec: fn(String) -> QueueSpec, message: Message) -> Result<()> {
+    async fn store(
+        &self,
+        queue: &str,
+        spec: fn(String) -> QueueSpec,
+        message: Message,
+    ) -> Result<()> {
         let client = self.queue.client();
         match client.default_exchange().publish(queue, message.clone()).await {
             Err(error) if error.kind() == ErrorKind::Unroutable => {
