@@ -174,8 +174,8 @@ impl Delivery {
     }
 
     /// Puts the message back in its queue at once, as a failure (`basic.reject`). This counts
-    /// toward a quorum queue's delivery limit, which [`Queue::send_to_back`](crate::Queue::send_to_back)
-    /// does not.
+    /// toward a quorum queue's delivery limit, unlike
+    /// [`Queue::send_to_back`](crate::Queue::send_to_back).
     pub fn requeue(mut self) -> Result<()> {
         self.settle(Settlement::Requeue)
     }
