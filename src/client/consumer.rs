@@ -36,6 +36,9 @@ type TypeProbe = Pin<Box<dyn Future<Output = Result<Delivery>> + Send + Sync>>;
 /// If it cannot, it yields an error that says why. One from a plain [`Channel`](crate::Channel)
 /// ends with an error at the first of these.
 ///
+/// If consumer timeouts keep charging a quorum queue's messages that were never taken, it halves
+/// its prefetch, and subscribes again only when it is next asked for a delivery.
+///
 /// Dropping it cancels it, and hands back the messages that were not taken. Deliveries that were
 /// taken can still be settled.
 pub struct Consumer {

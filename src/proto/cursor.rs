@@ -12,7 +12,7 @@ use crate::wire::Value;
 /// The consume argument that says where to start, and the header that says where a message lies.
 pub const STREAM_OFFSET: &str = "x-stream-offset";
 
-const BEGINNING: &str = "first";
+pub const BEGINNING: &str = "first";
 
 /// Why a queue is taken for a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

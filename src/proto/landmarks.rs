@@ -7,13 +7,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Instant;
 
 use super::assembly::Content;
-use super::calls::{OnLoss, Request};
 use super::context::Context;
-use super::cursor::STREAM_OFFSET;
+use super::cursor::{BEGINNING, STREAM_OFFSET};
 use super::later;
-use super::topology::Entity;
-use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
-use crate::wire::{EncodedTable, ShortStr, Table, Value};
+use crate::wire::{ShortStr, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lookup {
@@ -31,26 +28,12 @@ impl Lookup {
         [Self::Oldest, Self::Recent, Self::End].into_iter().find(|lookup| lookup.tag() == tag)
     }
 
-    fn tag(self) -> ShortStr<'static> {
+    pub fn tag(self) -> ShortStr<'static> {
         match self {
             Self::Oldest => ShortStr::literal("leveret-lookup-oldest"),
             Self::Recent => ShortStr::literal("leveret-lookup-recent"),
             Self::End => ShortStr::literal("leveret-lookup-end"),
         }
-    }
-
-    fn start(self, stream: &Entity, offset: Value) -> [Request; 2] {
-        let arguments = Table::new().with(STREAM_OFFSET, offset);
-        let arguments = EncodedTable::new("argument", &arguments).expect("any offset can be sent");
-        let name = stream.name();
-        let (queue, consumer_tag, arguments) = (name.short(), self.tag(), arguments.raw());
-        let consume = BasicConsume { queue, consumer_tag, arguments, ..Default::default() };
-        let qos = BasicQos { prefetch_count: 1, ..Default::default() };
-        [Request::new(&qos, OnLoss::Moot), Request::new(&consume, OnLoss::Moot)]
-    }
-
-    fn cancel(self) -> Request {
-        Request::new(&BasicCancel { consumer_tag: self.tag(), no_wait: false }, OnLoss::Moot)
     }
 }
 
@@ -127,8 +110,8 @@ impl Landmarks {
         }
     }
 
-    /// The requests that start the next lookup, if one is due.
-    pub fn look_up(&mut self, stream: &Entity, cx: &mut Context) -> Option<[Request; 2]> {
+    /// The next lookup and its offset, if one is due.
+    pub fn look_up(&mut self, cx: &mut Context) -> Option<(Lookup, Value)> {
         let is_due = |time: Instant| cx.timer.is_due(time, cx.now);
         let (lookup, _) = self.planned.take_if(|(_, time)| time.is_none_or(is_due))?;
         self.running.push(lookup);
@@ -140,14 +123,16 @@ impl Landmarks {
                 recent.offset.cast_signed().into()
             }
             (Lookup::End, _) => "last".into(),
-            _ => "first".into(),
+            _ => BEGINNING.into(),
         };
-        Some(lookup.start(stream, offset))
+        Some((lookup, offset))
     }
 
-    /// Takes a delivery to a lookup. The first gives the request that ends it.
-    pub fn found(&mut self, lookup: Lookup, content: &Content) -> Option<Request> {
-        self.running.extract_if(.., |running| *running == lookup).next()?;
+    /// Takes a delivery to a lookup, and returns whether it is the first, which ends it.
+    pub fn found(&mut self, lookup: Lookup, content: &Content) -> bool {
+        if self.running.extract_if(.., |running| *running == lookup).next().is_none() {
+            return false;
+        }
         let found = Landmark::of(content.count_header(STREAM_OFFSET).unwrap_or(0), content);
         if lookup == Lookup::Oldest {
             self.oldest.get_or_insert(found);
@@ -167,6 +152,6 @@ impl Landmarks {
                 _ => self.identity = Identity::Same,
             }
         }
-        Some(lookup.cancel())
+        true
     }
 }

@@ -16,7 +16,7 @@ use super::recovery::RETRY;
 use super::topology::Entity;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::method::{BasicCancel, BasicConsume, BasicQos};
-use crate::wire::{EncodedTable, Name, Table};
+use crate::wire::{EncodedTable, Name, ShortStr, Table, Value};
 
 /// The header in which a quorum queue counts a message's earlier deliveries.
 pub const DELIVERY_COUNT: &str = "x-delivery-count";
@@ -45,6 +45,38 @@ pub struct Consume {
     pub arguments: Table,
     /// `None` if the queue is no stream.
     pub cursor: Option<Cursor>,
+}
+
+impl Consume {
+    /// The optional `basic.qos`, and the `basic.consume`. An `offset` replaces the user's.
+    pub(super) fn requests(
+        &self,
+        queue: &Name,
+        consumer_tag: ShortStr<'_>,
+        offset: Option<Value>,
+    ) -> Result<(Option<Request>, Request)> {
+        let Self { prefetch, no_ack, exclusive, .. } = *self;
+        let qos = prefetch.map(|prefetch_count| BasicQos { prefetch_count, ..Default::default() });
+        let mut arguments = self.arguments.clone();
+        if let Some(offset) = offset {
+            arguments.insert(STREAM_OFFSET, offset);
+        }
+        let arguments = EncodedTable::new("consume argument", &arguments)?;
+        let (queue, arguments) = (queue.short(), arguments.raw());
+        let consume = BasicConsume {
+            queue,
+            consumer_tag,
+            no_ack,
+            exclusive,
+            arguments,
+            ..Default::default()
+        };
+        Ok((qos.map(|qos| Request::new(&qos, OnLoss::Moot)), Request::new(&consume, OnLoss::Moot)))
+    }
+}
+
+pub fn cancel_request(consumer_tag: ShortStr<'_>) -> Request {
+    Request::new(&BasicCancel { consumer_tag, no_wait: false }, OnLoss::Moot)
 }
 
 #[derive(Debug)]
@@ -140,38 +172,18 @@ impl Subscription {
         matches!(self.identity(), Identity::InDoubt | Identity::Replaced)
     }
 
-    /// The optional `basic.qos`, and the `basic.consume`.
+    /// What starts it, where it left off.
     pub fn requests(
         &mut self,
         entity: Option<&Entity>,
         cx: &Context,
     ) -> Result<(Option<Request>, Request)> {
-        let mut arguments = self.consume.arguments.clone();
-        if let (Some(cursor), Some(entity)) = (&mut self.consume.cursor, entity)
-            && let Some(offset) = cursor.offset(entity.generation(), cx.now)
-        {
-            arguments.insert(STREAM_OFFSET, offset);
-        }
-        let Consume { prefetch, no_ack, exclusive, .. } = self.consume;
-        let qos = prefetch.map(|prefetch_count| BasicQos { prefetch_count, ..Default::default() });
+        let offset = (self.consume.cursor.as_mut().zip(entity))
+            .and_then(|(cursor, entity)| cursor.offset(entity.generation(), cx.now));
         let queue = entity.map_or(self.consume.queue.clone(), |entity| entity.name().into_owned());
-        let arguments = EncodedTable::new("consume argument", &arguments)?;
-        let (queue, consumer_tag, arguments) = (queue.short(), self.tag.short(), arguments.raw());
-        let consume = BasicConsume {
-            queue,
-            consumer_tag,
-            no_ack,
-            exclusive,
-            arguments,
-            ..Default::default()
-        };
-        let consume = Request::new(&consume, OnLoss::Moot);
+        let (qos, consume) = self.consume.requests(&queue, self.tag.short(), offset)?;
         cx.frame_limit.check("the consume arguments", consume.payload.len())?;
-        Ok((qos.map(|qos| Request::new(&qos, OnLoss::Moot)), consume))
-    }
-
-    pub fn cancel_request(&self) -> Request {
-        Request::new(&BasicCancel { consumer_tag: self.tag.short(), no_wait: false }, OnLoss::Moot)
+        Ok((qos, consume))
     }
 
     pub fn started(&mut self, cx: &mut Context) {

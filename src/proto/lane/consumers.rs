@@ -12,7 +12,9 @@ use crate::proto::event::Event;
 use crate::proto::landmarks::{Identity, Landmarks};
 use crate::proto::ledger::Settlement;
 use crate::proto::loss::{Blame, Loss, Scope};
-use crate::proto::subscription::{Arrival, Consume, State, Subscription, SubscriptionId};
+use crate::proto::subscription::{
+    Arrival, Consume, State, Subscription, SubscriptionId, cancel_request,
+};
 use crate::proto::topology::Entity;
 use crate::wire::method::BasicConsume;
 use crate::wire::{Method, Name, ShortStr};
@@ -65,7 +67,7 @@ impl Lane {
         match subscription.state {
             State::Starting | State::Active | State::Revoked => {
                 subscription.state = State::Cancelling;
-                let request = subscription.cancel_request();
+                let request = cancel_request(subscription.tag.short());
                 self.call(request, Asker::Subscription(id));
             }
             State::Cancelling => {}

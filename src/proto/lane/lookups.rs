@@ -9,7 +9,7 @@ use crate::proto::calls::Asker;
 use crate::proto::context::Context;
 use crate::proto::landmarks::Lookup;
 use crate::proto::ledger::Settlement;
-use crate::proto::subscription::State;
+use crate::proto::subscription::{Consume, State, cancel_request};
 use crate::wire::method::BasicDeliver;
 
 impl Lane {
@@ -17,10 +17,13 @@ impl Lane {
         if let Some(stream) = entity(&self.purpose)
             && let Some(subscription) = self.subscriptions.first_mut()
             && matches!(subscription.state, State::Active)
-            && let Some(requests) = subscription.landmarks().and_then(|it| it.look_up(stream, cx))
+            && let Some((lookup, offset)) = subscription.landmarks().and_then(|it| it.look_up(cx))
         {
+            let one = Consume { prefetch: Some(1), ..Consume::default() };
+            let requests = one.requests(&stream.name(), lookup.tag(), Some(offset));
+            let (qos, consume) = requests.expect("any offset can be sent");
             self.has_unusual_consumers = true;
-            requests.into_iter().for_each(|request| self.call(request, Asker::Nobody));
+            qos.into_iter().chain([consume]).for_each(|request| self.call(request, Asker::Nobody));
         }
     }
 
@@ -39,9 +42,9 @@ impl Lane {
         let Some((lookup, landmarks)) = lookup.zip(subscription.landmarks()) else {
             return Ok(false);
         };
-        if let Some(cancel) = landmarks.found(lookup, content) {
+        if landmarks.found(lookup, content) {
             subscription.wake(cx);
-            self.call(cancel, Asker::Nobody);
+            self.call(cancel_request(lookup.tag()), Asker::Nobody);
         }
         let receipt = self.ledger.record(deliver.delivery_tag, None)?;
         self.ledger.settle(receipt, Settlement::Ack, cx).map(|()| true)

@@ -2,7 +2,7 @@
 
 use leveret::{ConsumeOptions, Consumer, Event, QueueSpec, StreamOffset};
 
-use super::rig::{Rig, SECOND, event, fill, next, numbers, padded, receive};
+use super::rig::{Rig, SECOND, event, fill, next, numbers, padded, receive, receive_from};
 use crate::support::{Content, Fields, Peer, eventually, eventually_eq, method};
 
 /// Reads a stream to its end, and has another client replace it during an outage.
@@ -129,11 +129,7 @@ async fn a_stream_whose_landmarks_have_aged_out_is_not_read_again() {
 #[tokio::test]
 async fn a_broker_that_allows_no_lookup_costs_one_reconnect() {
     let peer = Peer::listen().await;
-    let subscribe = async {
-        let client = leveret::connect(peer.url()).await.unwrap();
-        let stream = client.queue(QueueSpec::stream("q").unchecked()).await.unwrap();
-        receive(&mut stream.consume().await.unwrap(), "after").await;
-    };
+    let subscribe = receive_from(&peer, QueueSpec::stream("q"), "after");
     let serve = async {
         let offset = Fields::new().entry("x-stream-offset", b'l').u64(7);
         let entry = |text| Content::with_headers(offset.clone(), text);

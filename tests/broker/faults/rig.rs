@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use leveret::{Builder, Client, Consumer, Delivery, Event, Events, Message, Queue, Status};
+use leveret::{
+    Builder, Client, Consumer, Delivery, Event, Events, Message, Queue, QueueSpec, Status,
+};
 use tokio::sync::OnceCell;
 
-use crate::support::{Broker, Proxy, RawClient, Vhost, eventually, eventually_eq, in_time};
+use crate::support::{Broker, Peer, Proxy, RawClient, Vhost, eventually, eventually_eq, in_time};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -82,6 +84,13 @@ pub async fn receive(consumer: &mut Consumer, text: &str) {
             return;
         }
     }
+}
+
+/// Consumes from a scripted peer, without declaring anything, until this text has been acked.
+pub async fn receive_from(peer: &Peer, spec: QueueSpec, text: &str) {
+    let client = leveret::connect(peer.url()).await.unwrap();
+    let queue = client.queue(spec.unchecked()).await.unwrap();
+    receive(&mut queue.consume().await.unwrap(), text).await;
 }
 
 /// Skips events until `pick` finds something in one.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use leveret::{ConsumeOptions, Consumer, Message, Queue, QueueSpec, StreamOffset};
 
-use super::rig::{Rig, fill, next, receive};
+use super::rig::{Rig, fill, next, receive, receive_from};
 use crate::support::{Content, Method, Peer, eventually, method};
 
 #[tokio::test]
@@ -107,11 +107,7 @@ async fn a_consumer_keeps_its_place_while_its_stream_starts_after_a_reconnect() 
         [(QueueSpec::stream("q"), "a replica"), ("q".into(), "a running replica")]
     {
         let peer = Peer::listen().await;
-        let subscribe = async {
-            let client = leveret::connect(peer.url()).await.unwrap();
-            let stream = client.queue(spec.unchecked()).await.unwrap();
-            receive(&mut stream.consume().await.unwrap(), "entry").await;
-        };
+        let subscribe = receive_from(&peer, spec, "entry");
         let serve = async {
             let mut session = peer.accept().await;
             session.serve_until_consuming().await;
@@ -174,11 +170,7 @@ async fn an_idle_consumer_resumes_by_an_age_so_that_no_clocks_need_agree() {
 #[tokio::test]
 async fn a_stream_that_has_only_lost_its_replica_is_not_read_again() {
     let peer = Peer::listen().await;
-    let subscribe = async {
-        let client = leveret::connect(peer.url()).await.unwrap();
-        let stream = client.queue(QueueSpec::stream("q").unchecked()).await.unwrap();
-        receive(&mut stream.consume().await.unwrap(), "entry").await;
-    };
+    let subscribe = receive_from(&peer, QueueSpec::stream("q"), "entry");
     let serve = async {
         let names_beginning = |it: &Method| it.arguments.ends_with(b"first");
         let mut session = peer.accept().await;
