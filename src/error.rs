@@ -109,7 +109,8 @@ impl Error {
         Self(Arc::new(Details { kind, text, reply: None, cause: None, attachment: None }))
     }
 
-    pub(crate) fn invalid(text: impl Into<Cow<'static, str>>) -> Self {
+    /// Short for [`new`](Self::new) with [`Invalid`](ErrorKind::Invalid).
+    pub fn invalid(text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::Invalid, text)
     }
 
@@ -132,7 +133,9 @@ impl Error {
         error
     }
 
-    pub(crate) fn because(mut self, cause: Error) -> Self {
+    /// Sets the [`cause`](Self::cause).
+    #[must_use]
+    pub fn because(mut self, cause: Error) -> Self {
         Arc::make_mut(&mut self.0).cause = Some(cause);
         self
     }
@@ -146,8 +149,9 @@ impl Error {
         self.0.attachment.as_ref()?.downcast_ref()
     }
 
-    /// The queue or exchange does not exist. RabbitMQ also answers 404 for one whose node is down.
-    pub(crate) fn is_missing(&self) -> bool {
+    /// Whether the broker said that the queue or exchange does not exist. The code does not tell,
+    /// since RabbitMQ also answers 404 for a queue whose node is down.
+    pub fn is_missing(&self) -> bool {
         self.says(ReplyCode::NOT_FOUND, "no queue '")
             || self.says(ReplyCode::NOT_FOUND, "no exchange '")
     }

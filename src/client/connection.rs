@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
-use tokio::time::timeout;
 
 use super::lane::Lane;
 use super::links::{Links, Role};
 use super::{Builder, Channel, Events, Exchange, ExchangeSpec, Queue, QueueSpec};
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::io::Setup;
 use crate::proto::{BrokerInfo, Counters, Patience, Purpose, Status};
 
@@ -181,9 +180,9 @@ impl Client {
         result
     }
 
-    /// This client's one value of type `T`, for a layer above to keep its state in. It must not
-    /// hold a handle, or the client would never be dropped.
-    pub(crate) fn extension<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+    /// This client's one value of type `T`, for a layer built on the client to keep its state in.
+    /// It must not hold a handle, or the client would never be dropped.
+    pub fn extension<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
         let mut extensions = self.0.extensions.lock().unwrap_or_else(PoisonError::into_inner);
         extensions.iter().find_map(|other| other.clone().downcast().ok()).unwrap_or_else(|| {
             let new = Arc::<T>::default();
@@ -192,21 +191,14 @@ impl Client {
         })
     }
 
-    /// Gives a step that a message waits for the deadline of a publish, and its result for a time-out.
-    pub(crate) async fn before_publishing(
-        &self,
-        step: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
-        let limit = self.links().setup.config.options.publish_timeout;
-        let result = timeout(limit, step).await.unwrap_or_else(|_| Err(self.timed_out(limit)));
-        result.map_err(|error| match error.kind() {
-            ErrorKind::Timeout | ErrorKind::Closed => Error::not_sent(error),
-            _ => error,
-        })
+    /// The [deadline of a publish](Builder::publish_timeout).
+    pub fn publish_timeout(&self) -> Duration {
+        self.links().setup.config.options.publish_timeout
     }
 
-    /// The error for a wait that has lasted `limit`, naming the outage or alarm if there is one.
-    pub(crate) fn timed_out(&self, limit: Duration) -> Error {
+    /// The [`Timeout`](crate::ErrorKind::Timeout) for a wait of your own that has lasted `limit`.
+    /// It names the outage or the alarm, if there is one.
+    pub fn timed_out(&self, limit: Duration) -> Error {
         let [first, second] = self
             .links()
             .both

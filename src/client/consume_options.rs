@@ -112,7 +112,9 @@ impl ConsumeOptions {
         self
     }
 
-    pub(crate) fn refuse_stream(self, reason: &'static str) -> Self {
+    /// Fails as [`Invalid`](crate::ErrorKind::Invalid), with this text, if the queue is a stream.
+    /// For a queue opened by its bare name, that may show only at the first delivery.
+    pub fn refuse_stream(self, reason: &'static str) -> Self {
         Self { stream_refusal: Some(reason), ..self }
     }
 

@@ -50,6 +50,7 @@ pub struct Consumer {
     stream_refusal: Option<Error>,
     probe: Option<EmptinessProbe>,
     has_delivered: bool,
+    flushed_at: u64,
     type_probe: Option<TypeProbe>,
     stream_has_ended: bool,
 }
@@ -70,6 +71,7 @@ impl Consumer {
             stream_refusal: options.stream_refusal(),
             probe: None,
             has_delivered: false,
+            flushed_at: 0,
             type_probe: None,
             stream_has_ended: false,
         };
@@ -118,6 +120,21 @@ impl Consumer {
     /// and then `None`.
     pub fn cancel(&self) {
         self.lane.with(|session, lane| session.cancel(lane, self.id));
+    }
+
+    /// Waits until the broker has read the acks of this consumer's deliveries so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Unknown`](ErrorKind::Unknown) if an ack since the last call may have been lost with its
+    /// channel. Such a message is delivered again. This is cancel-safe.
+    pub async fn flush(&mut self) -> Result<()> {
+        self.lane.sync().await?;
+        let interruptions = self.interruptions();
+        if std::mem::replace(&mut self.flushed_at, interruptions) == interruptions {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Unknown, "acks may have been lost with their channel"))
     }
 
     /// Like dropping the consumer, but waits until the broker has read the acks so far and has

@@ -66,26 +66,11 @@ impl Delivery {
         Some(Self::new(lane, *arrival, None))
     }
 
-    /// `message` as it would arrive by this route. It is only to be read, like a snapshot.
-    pub(crate) fn view(
-        message: &Message,
-        [exchange, routing_key]: [&[u8]; 2],
-        redelivered: bool,
-    ) -> Result<Self> {
-        message.validate()?;
-        let exchange = ShortStr::new("exchange name", exchange)?;
-        let routing_key = ShortStr::new("routing key", routing_key)?;
-        let content = Content {
-            method: BasicDeliver { exchange, routing_key, ..Default::default() }.to_bytes(),
-            properties: message.properties().clone(),
-            body: message.body().clone(),
-        };
-        Ok(Self { content, redelivered, debt: None })
-    }
-
-    /// Reads as `view` from now on, and is settled as before.
-    pub(crate) fn read_as(&mut self, view: &Self) {
-        self.content = view.content.clone();
+    /// An empty delivery that is only to be read, like a snapshot.
+    pub(super) fn blank(redelivered: bool) -> Self {
+        let (method, body) = Default::default();
+        let content = Content { method, properties: Properties::from_encoded(Bytes::new()), body };
+        Self { content, redelivered, debt: None }
     }
 
     pub(super) fn reporting_to(mut self, outcome: Arc<OnceLock<Settlement>>) -> Self {
@@ -121,6 +106,11 @@ impl Delivery {
     /// One header; see [`Properties::header`].
     pub fn header(&self, name: impl AsRef<[u8]>) -> Result<Option<Value>> {
         self.properties().header(name)
+    }
+
+    /// One header as text. It is `None` if it is missing, is of another type or is not UTF-8.
+    pub fn header_text(&self, name: impl AsRef<[u8]>) -> Option<String> {
+        Some(self.header(name).ok()??.as_str()?.to_owned())
     }
 
     /// All headers; see [`Properties::headers`].
@@ -165,6 +155,36 @@ impl Delivery {
     /// A copy to read, which may be kept for any time. Settling or dropping it does nothing.
     pub fn snapshot(&self) -> Self {
         Self { content: self.content.detached(), redelivered: self.redelivered, debt: None }
+    }
+
+    /// Has the delivery read as `message` would, had it come by this route. It is settled as
+    /// before. This suits a layer that unwraps what it has wrapped.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) where a publish would be. Nothing is changed then.
+    pub fn read_as(
+        &mut self,
+        message: &Message,
+        exchange: impl AsRef<[u8]>,
+        routing_key: impl AsRef<[u8]>,
+    ) -> Result<()> {
+        message.validate()?;
+        let exchange = ShortStr::new("exchange name", &exchange)?;
+        let routing_key = ShortStr::new("routing key", &routing_key)?;
+        self.content = Content {
+            method: BasicDeliver { exchange, routing_key, ..Default::default() }.to_bytes(),
+            properties: message.properties().clone(),
+            body: message.body().clone(),
+        };
+        Ok(())
+    }
+
+    /// Whether the channel that brought the delivery is gone, so that the broker has taken the
+    /// message back and settling it sends nothing.
+    pub fn is_stale(&self) -> bool {
+        matches!(&self.debt, Some(Debt::Broker { lane, receipt, .. })
+            if lane.with(|session, lane| session.is_stale(lane, *receipt)))
     }
 
     /// Tells the broker that the message is dealt with, and can be forgotten.

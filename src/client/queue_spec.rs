@@ -96,6 +96,11 @@ impl QueueSpec {
         self.argument(QUEUE_TYPE, kind).argument("x-max-priority", i32::from(highest))
     }
 
+    /// Has the broker deliver to one consumer at a time, while the others stand by.
+    pub fn single_active_consumer(self) -> Self {
+        self.argument("x-single-active-consumer", true)
+    }
+
     /// Has the broker drop or dead-letter a message that has waited this long.
     pub fn message_ttl(self, ttl: Duration) -> Self {
         self.argument("x-message-ttl", milliseconds(ttl))

@@ -59,8 +59,8 @@ impl TestDelivery {
     /// The delivery, and what tells how it was settled. Fails with
     /// [`Invalid`](crate::ErrorKind::Invalid) where a publish would.
     pub fn build(self) -> Result<(Delivery, Outcome)> {
-        let route = [&self.exchange[..], &self.routing_key];
-        let delivery = Delivery::view(&self.message, route, self.redelivered)?;
+        let mut delivery = Delivery::blank(self.redelivered);
+        delivery.read_as(&self.message, &self.exchange, &self.routing_key)?;
         let outcome = Arc::new(OnceLock::new());
         Ok((delivery.reporting_to(outcome.clone()), Outcome(outcome)))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::ladder::{Gate, Ladder, Side, Ticks};
 use super::names;
@@ -67,7 +67,7 @@ impl Exchange {
         }
         let publish =
             async { Trip::plan(self, routing_key.as_ref(), delay)?.publish(&message).await };
-        publish.await.map_err(|error| error.attach(message))
+        publish.await.map_err(|error| error.with_message(message))
     }
 
     /// Starts a [`publish_after`](Self::publish_after); see [`Queue::submit_after`].
@@ -83,7 +83,7 @@ impl Exchange {
         }
         let submit =
             async { Trip::plan(self, routing_key.as_ref(), delay)?.submit(&message).await };
-        submit.await.map_err(|error| error.attach(message))
+        submit.await.map_err(|error| error.with_message(message))
     }
 }
 
@@ -127,7 +127,7 @@ impl<'a> Trip<'a> {
     }
 
     async fn publish(&self, message: &Message) -> Result<()> {
-        self.client.before_publishing(self.check_destination()).await?;
+        before_publishing(self.client, self.check_destination()).await?;
         let publish = async || self.submit(message).await?.await;
         match publish().await {
             Err(error) if is_gone(&error) => self.client.extension::<Ladder>().forget().await,
@@ -143,7 +143,7 @@ impl<'a> Trip<'a> {
         let (ladder, top) = (self.client.extension::<Ladder>(), Ticks::until(self.due).top());
         let (side, check) = (Side::of(message), self.check_destination());
         let prepare = ladder.prepare(self.client, side, top, &self.gate, check);
-        self.client.before_publishing(prepare).await?;
+        before_publishing(self.client, prepare).await?;
         // The time that took is part of the delay.
         let ticks = Ticks::until(self.due);
         let entrance = ExchangeSpec::named(names::rung(ticks.top())).unchecked();
@@ -173,4 +173,16 @@ impl<'a> Trip<'a> {
 
 fn is_gone(error: &Error) -> bool {
     error.kind() == ErrorKind::Unroutable || error.is_missing()
+}
+
+/// Gives a step that a message waits for the deadline of a publish, and its result for a time-out.
+async fn before_publishing(client: &Client, step: impl Future<Output = Result<()>>) -> Result<()> {
+    let limit = client.publish_timeout();
+    let result = timeout(limit, step).await.unwrap_or_else(|_| Err(client.timed_out(limit)));
+    result.map_err(|error| match error.kind() {
+        ErrorKind::Timeout | ErrorKind::Closed => {
+            Error::new(ErrorKind::NotSent, "the message was not sent").because(error)
+        }
+        _ => error,
+    })
 }

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use super::headers;
+use crate::testing::TestDelivery;
 use crate::{Delivery, Message, Result, ShortStr};
 
 /// One attempt at a message.
@@ -27,7 +28,7 @@ impl Job {
     /// [`Invalid`](crate::ErrorKind::Invalid) where a publish would. For a job with a routing key,
     /// convert the delivery from a [`TestDelivery`](crate::testing::TestDelivery).
     pub fn new(message: impl Into<Message>) -> Result<Self> {
-        Delivery::view(&message.into(), [b"", b""], false).map(Self::from)
+        Ok(TestDelivery::new(message).build()?.0.into())
     }
 
     /// Sets the attempt's number, for a unit test.
@@ -55,9 +56,10 @@ impl Job {
         let [exchange, routing_key] = headers::origin(delivery);
         let redelivered =
             delivery.redelivered() || headers::read(delivery, headers::INTERRUPTED).is_some();
-        let original = headers::original(delivery);
+        let view = TestDelivery::new(headers::original(delivery));
+        let view = view.exchange(exchange).routing_key(routing_key);
         Ok(Self {
-            delivery: Delivery::view(&original, [&exchange, &routing_key], redelivered)?,
+            delivery: if redelivered { view.redelivered() } else { view }.build()?.0,
             attempt: headers::attempts(delivery).saturating_add(1),
             has_checked_user: delivery.properties().user_id().is_some(),
         })

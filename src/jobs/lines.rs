@@ -145,7 +145,7 @@ impl Calls {
         let loss = loop {
             match replies.recv().await {
                 Ok(Some(reply)) => _ = self.answer(reply),
-                Ok(None) => break Error::client_closed(),
+                Ok(None) => break Error::new(ErrorKind::Closed, "the client is closed"),
                 Err(error) => break error,
             }
         };

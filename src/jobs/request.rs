@@ -49,7 +49,7 @@ impl Exchange {
             let is_well = client.status() == Status::Connected;
             Err(if is_well { error } else { error.because(client.timed_out(timeout)) })
         });
-        result.map_err(|error| error.attach(message))
+        result.map_err(|error| error.with_message(message))
     }
 }
 
@@ -65,7 +65,7 @@ impl Client {
     pub async fn reply(&self, request: &Delivery, message: impl Into<Message>) -> Result<()> {
         let (properties, mut message) = (request.properties(), message.into());
         let Some(address) = properties.reply_to() else {
-            return Err(Error::invalid("the request has no reply_to").attach(message));
+            return Err(Error::invalid("the request has no reply_to").with_message(message));
         };
         if let Some(id) = properties.correlation_id() {
             message = message.correlation_id(id);

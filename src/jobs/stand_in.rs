@@ -37,11 +37,9 @@ impl Delivery {
     /// Gives a copy from [`Queue::send_to_back`] its first exchange, routing key and `CC` again,
     /// and leaves any other delivery as it is. Any publisher can write the headers that this reads.
     pub fn restore_route(&mut self) {
-        if let Some(message) = headers::stood_in_for(self)
-            && let [exchange, routing_key] = headers::origin(self)
-            && let Ok(view) = Self::view(&message, [&exchange, &routing_key], self.redelivered())
-        {
-            self.read_as(&view);
+        if let Some(message) = headers::stood_in_for(self) {
+            let [exchange, routing_key] = headers::origin(self);
+            self.read_as(&message, exchange, routing_key).ok();
         }
     }
 }

@@ -273,6 +273,12 @@ impl<const N: usize> From<&[u8; N]> for Message {
 }
 
 impl Error {
+    /// Has the error [hand back](Self::into_message) `message`.
+    #[must_use]
+    pub fn with_message(self, message: Message) -> Self {
+        self.attach(message)
+    }
+
     /// The message of a failed publish, to keep or to publish again. `None` for other errors.
     pub fn into_message(self) -> Option<Message> {
         self.attachment().cloned()

@@ -177,6 +177,10 @@ impl Lane {
         Ok(())
     }
 
+    pub fn is_stale(&self, receipt: Receipt) -> bool {
+        !self.ledger.is_current(receipt)
+    }
+
     pub fn release(&mut self) {
         (self.is_released, self.opener) = (true, None);
     }

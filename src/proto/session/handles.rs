@@ -253,6 +253,10 @@ impl Session {
         self.lanes.touch(lane).unsubscribe(id, &mut self.cx);
     }
 
+    pub fn is_stale(&mut self, lane: LaneId, receipt: Receipt) -> bool {
+        self.lanes.get(lane).is_stale(receipt)
+    }
+
     #[inline]
     pub fn settle(&mut self, lane: LaneId, receipt: Receipt, how: Settlement) -> Result<()> {
         self.wake_driver();
