@@ -1,5 +1,6 @@
 //! The settings of a client.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::Client;
-use crate::config::{Address, Backoff, Config, Credentials, Mechanism, Pem, Provider};
+use crate::config::{Address, Backoff, Config, Credentials, Mechanism, Pem, Provider, url};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A provider may hand out a token that is just expiring, so it gets a few chances.
@@ -39,9 +40,28 @@ pub struct Builder {
     has_host: bool,
     settings: Vec<Setting>,
     runtime: Option<Handle>,
+    extensions: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Builder {
+    /// The query keys that a [`url`](Self::url) may have.
+    pub const URL_KEYS: &[&str] = &url::KEYS;
+
+    /// Takes the queries off a URL or a list of them, for a layer that has query keys of its own.
+    /// Gives the list without them, and the decoded keys and values of all, which are not checked.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) for a bad URL.
+    pub fn split_url(urls: &str) -> Result<(String, Vec<(String, String)>)> {
+        let (mut bare, mut pairs) = (Vec::new(), Vec::new());
+        for url in url::split_list(urls) {
+            pairs.extend(url::parse(url)?.1);
+            bare.push(url.split_once('?').map_or(url, |(location, _)| location).trim());
+        }
+        Ok((bare.join(","), pairs))
+    }
+
     /// Adds a broker, as `amqp://user:password@host:port/vhost?key=value`, or several separated by
     /// commas. They are tried in turn, for the first connection and for each later one.
     pub fn url(mut self, url: impl Into<String>) -> Self {
@@ -70,6 +90,18 @@ impl Builder {
     pub fn credentials(self, user: impl Into<String>, password: impl Into<String>) -> Self {
         let credentials = Credentials::new(user, password);
         self.set_addresses(move |address| address.credentials.clone_from(&credentials))
+    }
+
+    /// The user alone. Each URL keeps its password.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        let user = user.into();
+        self.set_addresses(move |address| address.credentials.user.clone_from(&user))
+    }
+
+    /// The password alone. Each URL keeps its user.
+    pub fn password(self, password: impl Into<String>) -> Self {
+        let password = password.into();
+        self.set_addresses(move |address| address.credentials.secret.clone_from(&password))
     }
 
     /// Asks `provider` for credentials before each login, and again whenever they say that they
@@ -223,6 +255,20 @@ impl Builder {
         Self { runtime: Some(runtime), ..self }
     }
 
+    /// Presets what [`Client::extension`] returns for `T`, so that a layer built on the client can
+    /// have settings. Clients from clones of this builder share the value.
+    pub fn extension<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.extensions.retain(|other| !other.is::<T>());
+        self.extensions.push(Arc::new(value));
+        self
+    }
+
+    /// Fails as [`connect`](Self::connect) would on a bad URL or setting, but opens no socket and
+    /// reads no file.
+    pub fn check(&self) -> Result<()> {
+        self.config().map(drop)
+    }
+
     /// Connects and logs in.
     ///
     /// # Errors
@@ -238,8 +284,8 @@ impl Builder {
     pub async fn connect(self) -> Result<Client> {
         let config = self.config()?;
         let runtime = self.runtime.or_else(|| Handle::try_current().ok());
-        Client::open(config, runtime.ok_or_else(|| Error::invalid("no tokio runtime is running"))?)
-            .await
+        let runtime = runtime.ok_or_else(|| Error::invalid("no tokio runtime is running"))?;
+        Client::open(config, runtime, self.extensions).await
     }
 
     fn config(&self) -> Result<Config> {

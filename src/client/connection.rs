@@ -51,7 +51,11 @@ impl Client {
         Builder::default()
     }
 
-    pub(super) async fn open(config: Config, runtime: Handle) -> Result<Self> {
+    pub(super) async fn open(
+        config: Config,
+        runtime: Handle,
+        extensions: Vec<Arc<dyn Any + Send + Sync>>,
+    ) -> Result<Self> {
         let events = broadcast::Sender::new(EVENT_BACKLOG);
         let (topology, renewed_secret) = (Arc::default(), Mutex::new(None));
         let setup = Setup { config, runtime, topology, events: events.downgrade(), renewed_secret };
@@ -61,7 +65,7 @@ impl Client {
         let first_broker =
             poll_fn(|cx| first.with(|first| first.poll_connected(cx.waker()))).await?;
         second.with(|second| second.expect_broker(&first_broker));
-        let (publishing, extensions) = Default::default();
+        let (publishing, extensions) = (OnceLock::new(), Mutex::new(extensions));
         Ok(Self(Arc::new(Shared { links, publishing, first_broker, extensions })))
     }
 

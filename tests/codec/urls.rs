@@ -210,3 +210,13 @@ fn a_builder_shows_no_password_or_key() {
     // A byte vector would print as numbers.
     assert!(!shown.contains("SECRET") && !shown.contains("83, 69"), "{shown}");
 }
+
+#[test]
+fn a_layer_above_can_take_the_queries_off() {
+    let urls = "amqp://u:a,b@one/prod?queue=a%20b , amqps://two?heartbeat=5\n";
+    let (bare, pairs) = leveret::Builder::split_url(urls).unwrap();
+    assert_eq!(bare, "amqp://u:a,b@one/prod,amqps://two");
+    assert_eq!(pairs, [("queue".into(), "a b".into()), ("heartbeat".into(), "5".into())]);
+    assert_invalid(Client::builder().url(urls).check(), &["\"queue\""]);
+    Client::builder().url(bare).check().unwrap();
+}

@@ -214,3 +214,11 @@ async fn a_refusal_in_the_handshake_is_answered() {
     let (result, ()) = tokio::join!(leveret::connect(peer.url()), broker);
     fails(result, ErrorKind::Authentication, "ACCESS_REFUSED");
 }
+
+#[tokio::test]
+async fn the_last_preset_of_an_extension_is_what_the_client_has() {
+    let vhost = Vhost::new().await;
+    let builder = Client::builder().url(vhost.url()).extension(1_u8).extension(2_u8);
+    let client = builder.connect().await.unwrap();
+    assert_eq!((*client.extension::<u8>(), *client.extension::<u16>()), (2, 0));
+}
