@@ -37,6 +37,7 @@ mod json;
 #[cfg(all(doctest, feature = "json", feature = "serde", feature = "tls"))]
 mod manual;
 mod proto;
+pub mod transfer;
 mod wire;
 
 pub use client::{
