@@ -60,8 +60,7 @@ async fn forward(batch: Vec<Delivery>, destination: &Publisher) -> leveret::Resu
     let mut outcome = Ok(());
     for (delivery, result) in batch.into_iter().zip(results) {
         match result {
-            // An ack fails only if the broker has taken the message back, to send it again.
-            Ok(()) => _ = delivery.ack(),
+            Ok(()) => delivery.ack()?,
             Err(_) => delivery.hold(),
         }
         outcome = outcome.and(result);

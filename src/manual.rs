@@ -16,5 +16,6 @@ pages! {
     performance: "../docs/performance.md",
     configuration: "../docs/configuration.md",
     cli: "../docs/cli.md",
+    envelopes: "../docs/envelopes.md",
     migrating: "../docs/migrating.md",
 }

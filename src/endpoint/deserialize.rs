@@ -1,38 +1,14 @@
-//! An endpoint in a config file. Each field becomes the text that it would be in a URL.
+//! An endpoint in a config file. A number or a flag may be given as text, as in a URL.
 
 use std::fmt;
 
 use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
+use super::Endpoint;
 use super::keys::check_key;
-use super::{Brokers, Endpoint};
-use crate::config::url::Query;
-use crate::{Error, Result};
-
-/// The `tls` key.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct TlsSettings {
-    pub required: bool,
-    pub ca_file: Option<String>,
-    pub cert_file: Option<String>,
-    pub key_file: Option<String>,
-}
-
-impl Brokers {
-    pub(super) fn set_tls(&mut self, json: &str) -> Result<()> {
-        let TlsSettings { required, ca_file, cert_file, key_file } = serde_json::from_str(json)
-            .map_err(|error| {
-                Error::invalid(format!(r#"tls must be JSON such as {{"required":true}}: {error}"#))
-            })?;
-        self.requires_tls |= required;
-        let files = [("cacertfile", ca_file), ("certfile", cert_file), ("keyfile", key_file)];
-        self.keys
-            .extend(files.into_iter().filter_map(|(key, file)| Some((key.into(), vec![file?]))));
-        Ok(())
-    }
-}
+use super::tls::TlsSettings;
+use crate::{Result, Table};
 
 impl<'de> Deserialize<'de> for Endpoint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -54,7 +30,8 @@ impl<'de> Visitor<'de> for UrlOrFields {
     }
 
     fn visit_map<Map: MapAccess<'de>>(self, mut map: Map) -> Result<Endpoint, Map::Error> {
-        let (mut url, mut keys) = (None, Query::new());
+        let (mut url, mut keys) = (None, Vec::new());
+        let (mut tls, mut arguments) = (None::<TlsSettings>, None::<Table>);
         while let Some(key) = map.next_key::<String>()? {
             if key == "url" {
                 url = Some(map.next_value::<String>()?);
@@ -62,9 +39,14 @@ impl<'de> Visitor<'de> for UrlOrFields {
             }
             check_key(&key).map_err(de::Error::custom)?;
             let value = match key.as_str() {
-                "tls" => map
-                    .next_value::<Option<TlsSettings>>()?
-                    .map(|tls| serde_json::json!(tls).to_string()),
+                "tls" => {
+                    tls = map.next_value()?;
+                    continue;
+                }
+                "queue_argument" => {
+                    arguments = map.next_value()?;
+                    continue;
+                }
                 // Asking for text keeps YAML's `1.10` from becoming the number 1.1.
                 "queue" | "exchange" | "routing_key" | "connection_name" => map.next_value()?,
                 _ => map.next_value::<Option<serde_json::Value>>()?.map(as_text),
@@ -72,6 +54,10 @@ impl<'de> Visitor<'de> for UrlOrFields {
             keys.extend(value.map(|value| (key, value)));
         }
         let mut endpoint = self.visit_str(&url.ok_or_else(|| de::Error::missing_field("url"))?)?;
+        endpoint.tls.merge(tls.unwrap_or_default());
+        for (name, value) in arguments.unwrap_or_default().iter() {
+            endpoint.queue_arguments.insert(name, value.clone());
+        }
         endpoint.apply(&keys).map(|()| endpoint).map_err(de::Error::custom)
     }
 }

@@ -1,12 +1,13 @@
 //! The keys of an endpoint, from a URL or from a config file.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use super::tls::TlsSettings;
 use super::{Brokers, Endpoint};
-use crate::config::{Config, url};
-use crate::{Error, Result};
+use crate::{Builder, Error, QueueType, Result, Table, Value};
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 12] = [
     "queue",
     "exchange",
     "exchange_type",
@@ -16,6 +17,8 @@ const KEYS: [&str; 10] = [
     "no_persistence",
     "no_declare_queue",
     "delayed_ack",
+    "queue_type",
+    "queue_argument",
     "tls",
 ];
 
@@ -25,8 +28,11 @@ impl FromStr for Endpoint {
     /// Parses a URL, or several separated by commas. Fails with
     /// [`Invalid`](crate::ErrorKind::Invalid), and never quotes the password.
     fn from_str(urls: &str) -> Result<Self> {
+        let (urls, keys) = Builder::split_url(urls)?;
         let mut endpoint = Self {
             queue: None,
+            queue_type: None,
+            queue_arguments: Table::new(),
             exchange: None,
             exchange_type: None,
             routing_key: None,
@@ -35,31 +41,27 @@ impl FromStr for Endpoint {
             no_persistence: false,
             no_declare_queue: false,
             delayed_ack: false,
-            brokers: Brokers::default(),
+            tls: TlsSettings::default(),
+            brokers: Brokers { urls, keys: BTreeMap::new() },
         };
-        let mut keys = url::Query::new();
-        for url in url::split_list(urls) {
-            keys.extend(url::parse(url)?.1);
-            let location = url.split_once('?').map_or(url, |(location, _)| location);
-            endpoint.brokers.urls.push(location.trim().into());
-        }
         endpoint.apply(&keys).map(|()| endpoint)
     }
 }
 
 impl Endpoint {
     /// Sets the keys of one source, in place of those from an earlier one.
-    pub(super) fn apply(&mut self, keys: &url::Query) -> Result<()> {
+    pub(super) fn apply(&mut self, keys: &[(String, String)]) -> Result<()> {
         self.brokers.keys.retain(|old, _| keys.iter().all(|(new, _)| new != old));
         for (key, value) in keys {
             self.set(key, value)?;
             // Taking one of two queues or routing keys would silently miss the other's messages.
-            if KEYS.contains(&key.as_str()) && keys.iter().any(|it| it.0 == *key && it.1 != *value)
-            {
+            let is_single = KEYS.contains(&key.as_str()) && key != "queue_argument";
+            if is_single && keys.iter().any(|it| it.0 == *key && it.1 != *value) {
                 return Err(Error::invalid(format!("{key} is given twice, with different values")));
             }
         }
-        Ok(())
+        // With TLS on, this checks each key for itself: a later source may still require TLS.
+        self.brokers.builder().tls().check()
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
@@ -72,6 +74,18 @@ impl Endpoint {
         };
         match key {
             "queue" => self.queue = name(),
+            "queue_type" => {
+                self.queue_type = Some(match value {
+                    "classic" => QueueType::Classic,
+                    "quorum" => QueueType::Quorum,
+                    "stream" => QueueType::Stream,
+                    _ => return Err(expected("classic, quorum or stream")),
+                });
+            }
+            "queue_argument" => {
+                let (name, value) = parse_argument(value)?;
+                self.queue_arguments.insert(name, value);
+            }
             "exchange" => self.exchange = name(),
             "exchange_type" => self.exchange_type = name(),
             "routing_key" => self.routing_key = Some(value.into()),
@@ -83,17 +97,9 @@ impl Endpoint {
             "no_persistence" => self.no_persistence = flag()?,
             "no_declare_queue" => self.no_declare_queue = flag()?,
             "delayed_ack" => self.delayed_ack = flag()?,
-            #[cfg(feature = "serde")]
-            "tls" => self.brokers.set_tls(value)?,
-            #[cfg(not(feature = "serde"))]
-            "tls" => {
-                return Err(Error::invalid(
-                    "the key tls needs leveret's serde feature; amqps:// and cacertfile do not",
-                ));
-            }
+            "tls" => self.tls.merge(value.parse()?),
             _ => {
                 check_key(key)?;
-                Config::default().set(key, value)?;
                 self.brokers.keys.entry(key.into()).or_default().push(value.into());
             }
         }
@@ -101,8 +107,21 @@ impl Endpoint {
     }
 }
 
+/// Reads `NAME=VALUE`, as the key `queue_argument` takes it. A whole number, `true` and `false`
+/// have those types. Anything else is text, and so is a value in double quotes.
+pub fn parse_argument(text: &str) -> Result<(String, Value)> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    let (name, value) =
+        pair.ok_or_else(|| Error::invalid(format!("an argument is NAME=VALUE, not {text:?}")))?;
+    let typed = value.parse().map(Value::I64).or_else(|_| value.parse().map(Value::Bool));
+    let unquoted = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    // The command's typed headers are written `NAME:=VALUE`, so people will write that here.
+    let name = name.strip_suffix(':').unwrap_or(name);
+    Ok((name.into(), typed.unwrap_or_else(|_| unquoted.unwrap_or(value).into())))
+}
+
 pub(super) fn check_key(key: &str) -> Result<()> {
-    let known = [KEYS.as_slice(), &url::KEYS].concat();
+    let known = [KEYS.as_slice(), Builder::URL_KEYS].concat();
     if known.contains(&key) {
         return Ok(());
     }

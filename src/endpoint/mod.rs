@@ -8,23 +8,24 @@ mod publisher;
 mod settings;
 #[cfg(feature = "serde")]
 mod table;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use keys::parse_argument;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 pub use publisher::Publisher;
 #[cfg(feature = "serde")]
 pub use settings::{ConnectionSettings, ExchangeSettings, QueueSettings, RetrySettings};
+pub use tls::TlsSettings;
 
 use crate::{
     Builder, Client, ConsumeOptions, Consumer, Error, Exchange, ExchangeSpec, Queue, QueueSpec,
-    Result,
+    QueueType, Result, Table,
 };
 
-/// What a subscription without a routing key binds: all of a topic exchange, and what is published
-/// to a direct exchange without a key.
-const EVERY_KEY: [&str; 2] = ["#", ""];
+const DEFAULT_PREFETCH: u16 = 100;
 
 /// A broker with a queue or an exchange on it.
 ///
@@ -40,12 +41,16 @@ const EVERY_KEY: [&str; 2] = ["#", ""];
 /// events.publisher().await?.publish("hello").await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Endpoint {
     /// The queue to consume from or publish to, created durable if it is missing. With an
     /// `exchange`, it is bound to that, and its name is the routing key unless one is given.
     pub queue: Option<String>,
+    /// The type of the queue, if it has to be created.
+    pub queue_type: Option<QueueType>,
+    /// The arguments of the queue, if it has to be created. Their key is `queue_argument`.
+    pub queue_arguments: Table,
     /// The exchange to publish to or bind to.
     pub exchange: Option<String>,
     /// Declares the exchange, durable and of this type. Without a type it must exist.
@@ -57,34 +62,40 @@ pub struct Endpoint {
     pub subscribe_mode: bool,
     /// How many unsettled deliveries a consumer may have: 100 by default.
     pub prefetch_count: Option<u16>,
-    /// Makes messages transient, and a new queue non-durable, which RabbitMQ 4.3 refuses.
+    /// Makes messages transient. A new queue is still durable.
     pub no_persistence: bool,
     /// Uses the queue without creating it.
     pub no_declare_queue: bool,
     /// Has [`Publisher::publish`] return without waiting for the confirm, and lets the broker drop
     /// a message that reaches no queue.
     pub delayed_ack: bool,
+    /// Whether TLS is required, and its files. They win over those of the connection's own keys.
+    pub tls: TlsSettings,
     brokers: Brokers,
 }
 
+// Only a NaN among the arguments would not equal itself, and no broker takes one.
+impl Eq for Endpoint {}
+
 /// The part of an endpoint that says how to connect.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 struct Brokers {
     /// Without their queries.
-    urls: Vec<String>,
+    urls: String,
     keys: BTreeMap<String, Vec<String>>,
-    requires_tls: bool,
 }
 
 impl Endpoint {
     /// The [`prefetch_count`](Self::prefetch_count), or its default of 100.
     pub fn prefetch(&self) -> u16 {
-        self.prefetch_count.unwrap_or(crate::config::PREFETCH)
+        self.prefetch_count.unwrap_or(DEFAULT_PREFETCH)
     }
 
     /// The settings for a client of this endpoint's broker, to add to or to connect with.
     pub fn builder(&self) -> Builder {
-        self.brokers.builder()
+        let mut brokers = self.brokers.clone();
+        brokers.keys.extend(self.tls.files().map(|(key, file)| (key.into(), vec![file.into()])));
+        if self.tls.required { brokers.builder().tls() } else { brokers.builder() }
     }
 
     /// Connects, and makes sure of the exchange, the queue and their binding.
@@ -135,7 +146,7 @@ impl Endpoint {
     ///
     /// If dropped, the connection is closed, and no message is lost.
     pub async fn consumer(&self) -> Result<Consumer> {
-        self.source_spec().map(drop)?;
+        self.check_source()?;
         self.consumer_on(&self.builder().connect().await?).await
     }
 
@@ -152,7 +163,8 @@ impl Endpoint {
     /// The queue that [`consumer_on`](Self::consumer_on) would read, for a worker or for other
     /// consume options. Errors and cancel safety are the same.
     pub async fn queue_on(&self, client: &Client) -> Result<Queue> {
-        let spec = self.source_spec()?;
+        self.check_source()?;
+        let spec = self.named_queue().unwrap_or_else(|| self.private_queue(client));
         // Held until the queue is bound, which then keeps it.
         let _exchange = self.open_exchange(client, |exchange| exchange).await?;
         client.queue(spec).await
@@ -171,8 +183,25 @@ impl Endpoint {
             (None, None) if self.queue.is_none() => {
                 Err(Error::invalid("neither a queue nor an exchange is named"))
             }
+            _ if self.describes_queue() && (self.queue.is_none() || self.subscribe_mode) => {
+                Err(Error::invalid("queue_type and queue_argument need a named queue"))
+            }
             _ => Ok(()),
         }
+    }
+
+    fn check_source(&self) -> Result<()> {
+        self.check()?;
+        if self.queue.is_none() && !self.subscribe_mode {
+            return Err(Error::invalid(
+                "consuming from an exchange needs a queue, or subscribe_mode",
+            ));
+        }
+        Ok(())
+    }
+
+    fn describes_queue(&self) -> bool {
+        self.queue_type.is_some() || !self.queue_arguments.is_empty()
     }
 
     fn key(&self) -> Option<&str> {
@@ -192,28 +221,57 @@ impl Endpoint {
         client.exchange(adjust(spec)).await
     }
 
+    /// The queue with its type and arguments, and without its binding. `None` if none is named.
+    pub fn queue_spec(&self) -> Option<QueueSpec> {
+        let name = self.queue.as_ref()?;
+        let spec = match self.queue_type {
+            Some(QueueType::Classic) => QueueSpec::classic(name),
+            Some(QueueType::Quorum) => QueueSpec::quorum(name),
+            Some(QueueType::Stream) => QueueSpec::stream(name),
+            _ => QueueSpec::named(name),
+        };
+        Some(
+            self.queue_arguments
+                .iter()
+                .fold(spec, |spec, (name, it)| spec.argument(name, it.clone())),
+        )
+    }
+
     fn named_queue(&self) -> Option<QueueSpec> {
-        let spec = QueueSpec::named(self.queue.as_ref().filter(|_| !self.subscribe_mode)?);
-        let spec = spec.durable(!self.no_persistence);
-        Some(self.bound(if self.no_declare_queue { spec.existing() } else { spec.if_missing() }))
+        let spec = self.queue_spec().filter(|_| !self.subscribe_mode)?;
+        let spec = if self.no_declare_queue { spec.existing() } else { spec.if_missing() };
+        Some(self.bound(spec, self.key()))
     }
 
-    fn source_spec(&self) -> Result<QueueSpec> {
-        self.check()?;
-        let private = self.subscribe_mode.then(|| self.bound(QueueSpec::private()));
-        private.or_else(|| self.named_queue()).ok_or_else(|| {
-            Error::invalid("consuming from an exchange needs a queue, or subscribe_mode")
-        })
-    }
-
-    fn bound(&self, spec: QueueSpec) -> QueueSpec {
-        match (&self.exchange, self.key()) {
-            (None, _) => spec,
-            (Some(exchange), Some(key)) => spec.bind(exchange, key),
-            (Some(exchange), None) => {
-                EVERY_KEY.iter().fold(spec, |spec, key| spec.bind(exchange, *key))
-            }
+    fn private_queue(&self, client: &Client) -> QueueSpec {
+        match self.key() {
+            Some(key) => self.bound(QueueSpec::private(), [key]),
+            None => self.bound(QueueSpec::private(), self.every_key(client)),
         }
+    }
+
+    /// `#` brings all of a topic exchange, and the empty key what goes to a direct one without a key.
+    ///
+    /// On RabbitMQ 4.3.0 an empty key on a topic exchange also brings other exchanges' messages. Its
+    /// patch releases do that until a feature flag is enabled, which AMQP cannot see.
+    fn every_key(&self, client: &Client) -> Vec<&'static str> {
+        let built_in = self.exchange.as_deref().and_then(|name| name.strip_prefix("amq."));
+        let version = client.broker().properties.get("version").cloned();
+        let is_affected =
+            version.is_some_and(|it| it.as_str().is_some_and(|it| it.starts_with("4.3.")));
+        match self.exchange_type.as_deref().or(built_in) {
+            Some("topic" | "rabbitmq.trace" | "rabbitmq.log" | "rabbitmq.event") => vec!["#"],
+            None if is_affected => {
+                tracing::warn!("binding only #; for a direct exchange, name its type or a key");
+                vec!["#"]
+            }
+            _ => vec!["#", ""],
+        }
+    }
+
+    fn bound<'a>(&self, spec: QueueSpec, keys: impl IntoIterator<Item = &'a str>) -> QueueSpec {
+        let Some(exchange) = &self.exchange else { return spec };
+        keys.into_iter().fold(spec, |spec, key| spec.bind(exchange, key))
     }
 }
 
@@ -225,9 +283,8 @@ impl Brokers {
                 .map(move |it| format!("{key}={}&", utf8_percent_encode(it, NON_ALPHANUMERIC)))
         });
         // The keys of one URL apply to all.
-        let url = format!("{}?{}", self.urls.join(","), pairs.collect::<String>());
-        let builder = Client::builder().url(url);
-        if self.requires_tls { builder.tls() } else { builder }
+        let url = format!("{}?{}", self.urls, pairs.collect::<String>());
+        Client::builder().url(url)
     }
 }
 

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::deserialize::TlsSettings;
-use crate::config::{Options, url};
-use crate::{Backoff, Builder, Client, Credentials, ExchangeSpec, Pem, QueueSpec, Table};
+use super::tls::TlsSettings;
+use crate::{Backoff, Builder, Client, ExchangeSpec, Pem, QueueSpec, Table};
+
+/// A backoff is set as a whole, so these stand in for the half that is left out.
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(5);
 
 /// Converts to a [`Builder`], whose methods explain the fields. All are optional.
 ///
@@ -203,22 +206,8 @@ impl Chain for Builder {}
 impl Chain for QueueSpec {}
 impl Chain for ExchangeSpec {}
 
-impl ConnectionSettings {
-    /// The login, if any of it is given here. The rest of it is the URL's.
-    fn login(&self) -> Option<Credentials> {
-        if self.username.is_none() && self.password.is_none() {
-            return None;
-        }
-        let first = self.url.as_ref().and_then(|urls| url::parse(url::split_list(&urls.0)[0]).ok());
-        let Credentials { user, secret, .. } = first.unwrap_or_default().0.credentials;
-        let password = self.password.clone().map_or(secret, |password| password.0);
-        Some(Credentials::new(self.username.clone().unwrap_or(user), password))
-    }
-}
-
 impl From<ConnectionSettings> for Builder {
     fn from(it: ConnectionSettings) -> Self {
-        let login = it.login();
         let TlsSettings { required, ca_file, cert_file, key_file } = it.tls;
         // One file may hold both.
         let [chain, key] = [cert_file.clone().or(key_file.clone()), key_file.or(cert_file)]
@@ -228,7 +217,8 @@ impl From<ConnectionSettings> for Builder {
             .with(it.host, Self::host)
             .with(it.port, Self::port)
             .with(it.vhost, Self::vhost)
-            .with(login, |builder, login| builder.credentials(login.user, login.secret))
+            .with(it.username, Self::user)
+            .with(it.password, |builder, password| builder.password(password.0))
             .with(it.connection_name, Self::name)
             .when(required, Self::tls)
             .with(ca_file.map(Pem::file), Self::ca)
@@ -250,9 +240,8 @@ impl From<ConnectionSettings> for Builder {
 impl RetrySettings {
     /// Adds these settings to `builder`, such as that of an [`Endpoint`](super::Endpoint::builder).
     pub fn apply(&self, builder: Builder) -> Builder {
-        let usual = Options::default().reconnect_backoff;
-        let first = self.first_delay.map_or(usual.delay(1), |time| time.0);
-        let longest = self.max_delay.map_or(usual.delay(u32::MAX).max(first), |time| time.0);
+        let first = self.first_delay.map_or(FIRST_DELAY, |time| time.0);
+        let longest = self.max_delay.map_or(MAX_DELAY.max(first), |time| time.0);
         builder
             .with(
                 self.first_delay.or(self.max_delay).map(|_| Backoff::new(first, longest)),

@@ -1,9 +1,7 @@
 //! Text for people: without passwords, and without anything that a terminal would obey.
 
 use std::fmt::{Display, Write as _};
-use std::io::{IsTerminal, Write, stderr, stdout};
-
-use crate::failure::Result;
+use std::io::{self, IsTerminal, Write, stderr, stdout};
 
 /// Removes the progress that may stand on the current line.
 const ERASE: &str = "\r\x1b[K";
@@ -24,8 +22,13 @@ pub fn show(text: &str) {
 }
 
 /// Writes to standard output, where `print!` would panic on a closed pipe.
-pub fn print(text: &[u8]) -> Result<()> {
-    Ok(stdout().write_all(text).and_then(|()| stdout().flush())?)
+pub fn print(text: &[u8]) -> io::Result<()> {
+    stdout().write_all(text).and_then(|()| stdout().flush())
+}
+
+/// Gives a line of a command's result, on standard output.
+pub fn tell(text: impl Display) -> io::Result<()> {
+    print(format!("{}\n", printable(text.to_string().as_bytes())).as_bytes())
 }
 
 /// Escapes control characters as JSON does, so that JSON stays JSON.

@@ -1,42 +1,31 @@
 //! Shows what the library logs: outages, alarms and failed jobs.
 
-use std::fmt::{Debug, Write};
+use std::io::{self, Write};
 
-use tracing::field::Field;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::fmt::format::debug_fn;
 
 use crate::console;
 
 pub fn install() {
-    tracing::subscriber::set_global_default(Log).expect("no other subscriber is installed");
+    let fields = debug_fn(|out, field, value| match field.name() {
+        "message" => write!(out, "{value:?}"),
+        "error" | "reason" => write!(out, ": {value:?}"),
+        name => write!(out, ", {name} {value:?}"),
+    });
+    let bare = tracing_subscriber::fmt().without_time().with_level(false).with_target(false);
+    bare.fmt_fields(fields).with_writer(|| Console).init();
 }
 
-struct Log;
+/// The subscriber writes each event in one call.
+struct Console;
 
-impl Subscriber for Log {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= Level::INFO
+impl Write for Console {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        console::say(String::from_utf8_lossy(event).trim_end());
+        Ok(event.len())
     }
 
-    fn event(&self, event: &Event<'_>) {
-        let mut text = String::new();
-        event.record(&mut |field: &Field, value: &dyn Debug| {
-            _ = match field.name() {
-                "message" => write!(text, "{value:?}"),
-                "error" | "reason" => write!(text, ": {value:?}"),
-                name => write!(text, ", {name} {value:?}"),
-            };
-        });
-        console::say(text);
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
-
-    // No span is enabled.
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
 }

@@ -4,21 +4,27 @@
 
 mod args;
 mod check;
+mod condition;
 mod console;
 mod consume;
-mod endpoint;
+mod context;
+mod declare;
+mod depth;
 mod envelope;
 mod failure;
+mod flags;
 mod input;
-mod intake;
+mod json_layout;
 mod log;
+mod plain;
 mod progress;
 mod properties;
 mod publish;
 mod relay;
 mod revive;
-mod session;
-mod window;
+mod signals;
+mod tidy;
+mod transfer;
 mod work;
 
 use std::process::ExitCode;
@@ -27,8 +33,9 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
 use args::{Cli, Command};
+use context::Context;
 use failure::{Failure, Result};
-use session::Session;
+use signals::Signals;
 
 fn main() -> ExitCode {
     match Cli::try_parse() {
@@ -41,10 +48,10 @@ fn run(cli: Cli) -> Result<()> {
     log::install();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
-        let session = Session::start(cli.broker)?;
+        let context = Context { flags: cli.broker, signals: Signals::listen()? };
         tokio::select! {
-            result = dispatch(cli.command, &session) => result,
-            () = session.abandoned() => Err("stopped at once by a second signal".into()),
+            result = dispatch(cli.command, &context) => result,
+            () = context.signals.second() => Err("stopped at once by a second signal".into()),
         }
     });
     // A write to a pipe that nobody reads never ends.
@@ -52,20 +59,28 @@ fn run(cli: Cli) -> Result<()> {
     result
 }
 
-async fn dispatch(command: Command, session: &Session) -> Result<()> {
+async fn dispatch(command: Command, context: &Context) -> Result<()> {
     match command {
-        Command::Publish(args) => publish::run(&args, session).await,
-        Command::Consume(args) => consume::run(&args, session).await,
-        Command::Move(args) => relay::run(&args, session).await,
-        Command::Work(args) => work::run(&args, session).await,
-        Command::Revive(args) => revive::run(&args, session).await,
-        Command::Check(args) => check::run(&args, session).await,
-        Command::Completions { shell } => print_completions(shell),
+        Command::Publish(args) => publish::run(&args, context).await,
+        Command::Consume(args) => consume::run(&args, context).await,
+        Command::Move(args) => relay::run(&args, context).await,
+        Command::Work(args) => work::run(&args, context).await,
+        Command::Revive(args) => revive::run(&args, context).await,
+        Command::Check(args) => check::run(&args, context).await,
+        Command::Declare(args) => declare::run(&args, context).await,
+        Command::Bind(args) => tidy::bind(&args, context).await,
+        Command::Unbind(args) => tidy::unbind(&args, context).await,
+        Command::Purge(args) => tidy::purge(&args, context).await,
+        Command::Delete(args) => tidy::delete(&args, context).await,
+        Command::Completions(args) if args.names_broker(&context.flags) => {
+            Err(Failure::usage("completions takes no --url and no --timeout"))
+        }
+        Command::Completions(args) => print_completions(args.shell),
     }
 }
 
 fn print_completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "leveret", &mut script);
-    console::print(&script)
+    Ok(console::print(&script)?)
 }

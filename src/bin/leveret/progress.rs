@@ -41,6 +41,10 @@ impl Progress {
         self.count.fetch_add(messages, Ordering::Relaxed);
     }
 
+    pub fn verb(&self) -> &'static str {
+        self.verb
+    }
+
     pub fn count(&self) -> u64 {
         self.count.load(Ordering::Relaxed)
     }

@@ -1,30 +1,45 @@
 //! `leveret revive`.
 
-use leveret::Client;
+use leveret::transfer::Revival;
+use leveret::{Client, QueueSpec};
 
-use crate::console;
-use crate::endpoint::EndpointFlags;
-use crate::failure::{Failure, Result};
-use crate::session::Session;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::flags::QueueFlags;
+use crate::progress::Progress;
+use crate::transfer::{Run, Selection};
 
 const EXAMPLES: &str = "\
 Examples:
-  leveret revive --queue images.dead";
+  leveret revive --queue images.dead
+  leveret revive --queue images.dead --where error=timeout --dry-run
+  leveret revive --queue parked --to images --count 10";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// Send them to this queue, wherever they died
+    #[arg(long, value_name = "QUEUE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    to: Option<String>,
     #[command(flatten)]
-    endpoint: EndpointFlags,
+    selection: Selection,
+    #[command(flatten)]
+    endpoint: QueueFlags,
 }
 
-pub async fn run(args: &Args, session: &Session) -> Result<()> {
-    let endpoint = args.endpoint.resolve(session)?;
-    let queue = endpoint.queue.as_ref();
-    let queue = queue.ok_or_else(|| Failure::usage("name the dead-letter queue with --queue"))?;
+pub async fn run(args: &Args, context: &Context) -> Result<()> {
+    let (name, mut endpoint) = args.endpoint.resolve_named(context)?;
+    endpoint.subscribe_mode = false;
     let revive = async |client: &Client| {
-        let revived = session.prepare(client.revive(queue)).await?;
-        console::print(format!("{revived} sent back\n").as_bytes())
+        let queue = context.interruptible(client.queue(QueueSpec::named(&name).existing())).await?;
+        let mut revival = Revival::new(client, &name);
+        if let Some(destination) = &args.to {
+            revival = revival.to(destination);
+        }
+        let progress = Progress::start("sent back", false);
+        let transfer = args.selection.transfer(queue, &endpoint).drain();
+        let run = Run { selection: &args.selection, has_end: true, progress };
+        run.complete_and_tell(transfer, &mut revival, context).await
     };
-    session.connected(endpoint.builder(), revive).await
+    context.connected(endpoint.builder(), revive).await
 }

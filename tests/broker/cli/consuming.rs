@@ -161,3 +161,24 @@ async fn a_count_is_read_from_a_stream_through_a_lull() {
     }
     assert_eq!(consume.end().await.success(), lines(1..=3));
 }
+
+#[tokio::test]
+async fn each_routing_key_is_bound() {
+    let rig = Rig::new().await;
+    let consume = rig.start("consume -e amq.direct -k a -k b -n 2");
+    eventually_eq("the bindings", 2, async || rig.vhost.bindings().await.len()).await;
+    rig.feed("publish -e amq.direct -k b", "1").await.success();
+    rig.feed("publish -e amq.direct -k a", "2").await.success();
+    assert_eq!(consume.end().await.success(), lines(1..=2));
+}
+
+#[tokio::test]
+async fn a_peek_that_the_queue_refuses_ends_at_once() {
+    let rig = Rig::new().await;
+    rig.client().await.queue(QueueSpec::quorum("q").single_active_consumer()).await.unwrap();
+    rig.fill("q", 1..=3).await;
+    let ended = rig.run("consume -q q --peek --count-as-delivery").await.failure(1, &["405"]);
+    assert!(!ended.err.contains("starts again"), "{}", ended.err);
+    assert_eq!(rig.run("consume -q q -n 2").await.success(), lines(1..=2));
+    assert_eq!(rig.run("consume -q q --drain").await.success(), "3\n");
+}

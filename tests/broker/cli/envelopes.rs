@@ -29,9 +29,7 @@ fn every_kind_of_header() -> Table {
         .with("nested", nested)
 }
 
-#[tokio::test]
-async fn a_restored_message_is_the_same_to_the_byte() {
-    let rig = Rig::new().await;
+fn every_kind_of_message() -> [Message; 3] {
     let full = Message::bytes(&b"\x00\xff\n"[..])
         .content_type(b"a/\xff")
         .content_encoding("gzip")
@@ -48,14 +46,19 @@ async fn a_restored_message_is_the_same_to_the_byte() {
         .app_id("app")
         .cluster_id("cluster");
     let bare = Message::bytes("").without(Property::DeliveryMode);
-    let messages = [full, bare, Message::text("two\r\nlines ").headers(&Table::new())];
+    [full, bare, Message::text("two\r\nlines ").headers(&Table::new())]
+}
+
+#[tokio::test]
+async fn a_restored_message_is_the_same_to_the_byte() {
+    let rig = Rig::new().await;
     let mut raw = rig.raw().await;
     for queue in ["kept", "saved"] {
         raw.declare_queue(queue).await;
         raw.bind(queue, "amq.fanout", "").await;
     }
     let fanout = rig.client().await.exchange("amq.fanout").await.unwrap();
-    for message in messages {
+    for message in every_kind_of_message() {
         fanout.publish(b"key\xff", message).await.unwrap();
     }
 
@@ -97,4 +100,20 @@ async fn what_is_no_envelope_is_named() {
     let ended = rig.feed("publish -q q -f envelope --on-error continue", inputs.join("\n")).await;
     ended.failure(1, &causes);
     assert_eq!(rig.vhost.ready("q").await, 0);
+}
+
+/// Release 0.1.0 wrote this file from the messages above. It must never be written again.
+#[tokio::test]
+async fn a_version_1_backup_is_restored_whole() {
+    let (rig, backup) = (Rig::new().await, include_str!("envelopes-v1.jsonl"));
+    let mut raw = rig.raw().await;
+    let expected = rig.client().await.queue("expected").await.unwrap();
+    expected.publish_batch(every_kind_of_message()).await.into_result().unwrap();
+    rig.feed("publish -q restored -f envelope", backup).await.success();
+    for _ in 0..3 {
+        assert_eq!(raw.get("restored").await.unwrap(), raw.get("expected").await.unwrap());
+    }
+    raw.bind("restored", "amq.fanout", "").await;
+    rig.feed("publish -e amq.fanout -f envelope", backup).await.success();
+    assert_eq!(rig.run("consume -q restored -f envelope --drain").await.success(), backup);
 }

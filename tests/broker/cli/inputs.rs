@@ -116,3 +116,12 @@ async fn a_file_is_sent_untouched_with_its_type() {
         delivery.ack().unwrap();
     }
 }
+
+#[tokio::test]
+async fn no_part_of_a_broken_item_passes_for_an_item() {
+    let rig = Rig::new().await;
+    let input = "[\n {\"a\": 1},\n {\"b\":\n  oops, \"c\": [2, 3]},\n 4\n]";
+    let ended = rig.feed("publish -q q -f json --on-error continue", input).await;
+    ended.failure(1, &["line 4: not JSON: expected value; the rest of this file was not read"]);
+    assert_eq!(rig.bodies("q").await, [r#"{"a":1}"#]);
+}

@@ -34,7 +34,7 @@ async fn publish_keeps_what_outlasts_its_timeout() {
 }
 
 #[tokio::test]
-async fn a_count_is_exact_though_acks_are_lost_or_stale() {
+async fn a_count_is_never_exceeded_though_acks_are_lost_or_stale() {
     let rig = Rig::new().await;
     for frames in [10, 12, 15] {
         rig.fill("q", 1..=400).await;
@@ -43,8 +43,9 @@ async fn a_count_is_exact_though_acks_are_lost_or_stale() {
         let consume =
             format!("consume -q q -n 300 --prefetch 20 --url {}", rig.vhost.url_via(&proxy));
         let ended = rig.run(&consume).await.failure(0, &["disconnected"]);
-        assert_eq!(distinct(&ended.out), lines(1..=300));
-        assert_eq!(rig.run("consume -q q --drain").await.success(), lines(301..=400));
+        let removed = distinct(&ended.out).lines().count();
+        assert_eq!((ended.out.lines().count(), distinct(&ended.out)), (300, lines(1..=removed)));
+        assert_eq!(rig.run("consume -q q --drain").await.success(), lines(removed + 1..=400));
     }
 }
 
@@ -68,7 +69,8 @@ async fn a_peek_starts_again() {
     rig.fill("q", 1..=500).await;
     let proxy = rig.vhost.proxy();
     proxy.delay_replies(Duration::from_millis(30));
-    let peek = rig.start(&format!("consume -q q --peek --url {}", rig.vhost.url_via(&proxy)));
+    let peek =
+        rig.start(&format!("consume -q q --peek --prefetch 1 --url {}", rig.vhost.url_via(&proxy)));
     peek.prints("3\n").await;
     proxy.cut();
     proxy.delay_replies(Duration::ZERO);

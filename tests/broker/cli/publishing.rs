@@ -1,6 +1,6 @@
 //! `leveret publish`.
 
-use leveret::{ExchangeSpec, QueueSpec};
+use leveret::{ExchangeSpec, QueueSpec, Table, Value};
 
 use super::rig::{Rig, lines};
 use crate::support::{Binding, eventually_eq};
@@ -89,7 +89,7 @@ async fn an_items_fields_name_its_route_and_headers() {
     assert_eq!(properties.content_type().unwrap(), "application/json");
     assert_eq!(properties.message_id().unwrap(), "12345678901234567890");
     assert_eq!((properties.priority(), properties.is_persistent()), (Some(3), true));
-    let headers = leveret::Table::new().with("tag", "<x\"y>").with("plain", "1");
+    let headers = Table::new().with("tag", "<x\"y>").with("plain", "1");
     assert_eq!(delivery.headers().unwrap(), headers);
 }
 
@@ -117,4 +117,39 @@ async fn a_delayed_message_comes_no_sooner() {
     rig.feed("publish -q q --delay 2s", "later").await.success();
     assert_eq!(rig.run("consume -q q -n 1").await.success(), "later\n");
     assert!(start.elapsed().as_secs() >= 2);
+}
+
+#[tokio::test]
+async fn a_header_can_have_a_type() {
+    let rig = Rig::new().await;
+    let flags = r#"-H n:=5 -H text=5 -H ok:=true -H 'list:=[1.5,"a"]' -H 'user:={{ $json.user }}'"#;
+    rig.feed(&format!("publish -q q -f json {flags}"), r#"{"user":{"id":7}}"#).await.success();
+    let delivery = rig.client().await.queue("q").await.unwrap().get().await.unwrap().unwrap();
+    let expected = Table::new()
+        .with("n", 5_i64)
+        .with("text", "5")
+        .with("ok", true)
+        .with("list", vec![Value::F64(1.5), "a".into()])
+        .with("user", Table::new().with("id", 7_i64));
+    assert_eq!(delivery.headers().unwrap(), expected);
+    rig.run("publish -q q -H n:=five").await.failure(2, &["n:= needs JSON"]);
+}
+
+#[tokio::test]
+async fn writing_to_the_default_exchange_is_all_that_it_needs() {
+    let rig = Rig::new().await;
+    rig.raw().await.declare_queue("q").await;
+    let url = rig.user(["", "^amq.default$", ""]).await;
+    for flags in ["", "--no-declare-queue", "--no-persistence"] {
+        rig.feed(&format!("publish -q q --url {url} {flags}"), "1").await.success();
+    }
+    assert_eq!(rig.vhost.ready("q").await, 3);
+}
+
+#[tokio::test]
+async fn transient_messages_go_to_a_durable_queue() {
+    let rig = Rig::new().await;
+    rig.feed("publish -q q --no-persistence --queue-type quorum", "1").await.success();
+    let queue = rig.client().await.queue(QueueSpec::quorum("q")).await.unwrap();
+    assert_eq!(queue.get().await.unwrap().unwrap().properties().delivery_mode(), Some(1));
 }

@@ -5,7 +5,7 @@ use leveret::QueueSpec;
 use super::rig::{Rig, lines};
 use crate::support::eventually_eq;
 
-/// Past the delivery limit, and short of a second round of copies.
+/// Past the default delivery limit.
 const RESTARTS: usize = 25;
 
 /// A queue with the default delivery limit of RabbitMQ 4, and the envelopes of its messages.
@@ -70,4 +70,21 @@ async fn messages_still_on_their_way_at_the_failure_outlast_it_too() {
     queue.publish_batch(vec!["x".repeat(200_000); 150]).await.into_result().unwrap();
     fail_repeatedly(&rig, "consume -q q > /dev/full").await;
     eventually_eq("the messages", 150, async || rig.vhost.ready("q").await).await;
+}
+
+#[tokio::test]
+async fn peeks_discard_nothing() {
+    let rig = Rig::new().await;
+    rig.quorum("q", 20).await;
+    rig.fill("q", 1..=10).await;
+    for _ in 0..RESTARTS {
+        assert_eq!(
+            rig.run("consume -q q --peek --count-as-delivery").await.success(),
+            lines(1..=10)
+        );
+        eventually_eq("the messages", 10, async || rig.vhost.ready("q").await).await;
+    }
+    let reader = rig.user(["", "", ".*"]).await;
+    let peek = format!("consume -q q --peek --count-as-delivery --url {reader}");
+    assert_eq!(rig.run(&peek).await.failure(1, &["write permission on amq.default"]).out, "");
 }

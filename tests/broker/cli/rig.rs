@@ -5,12 +5,13 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use crate::support::{RawClient, Vhost, eventually, in_time};
+use crate::support::{Proxy, RawClient, Vhost, eventually, in_time};
 
 const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
 
@@ -100,6 +101,35 @@ impl Rig {
 
     pub async fn client(&self) -> leveret::Client {
         leveret::connect(self.vhost.url()).await.unwrap()
+    }
+
+    /// A quorum queue with this delivery limit.
+    pub async fn quorum(&self, queue: &str, limit: i32) -> leveret::Queue {
+        let spec = leveret::QueueSpec::quorum(queue).argument("x-delivery-limit", limit);
+        self.client().await.queue(spec).await.unwrap()
+    }
+
+    /// The URL of a new user with these permissions to configure, write and read.
+    pub async fn user(&self, [configure, write, read]: [&str; 3]) -> String {
+        let (vhost, user) = (self.vhost.name(), format!("{}-user", self.vhost.name()));
+        self.vhost.add_user(&user, "secret").await;
+        let patterns = format!(r#"<<"{configure}">>, <<"{write}">>, <<"{read}">>"#);
+        let permit = "rabbit_auth_backend_internal:set_permissions";
+        self.vhost.eval(&format!(r#"ok = {permit}(<<"{user}">>, Vhost, {patterns}, Actor)"#)).await;
+        format!("amqp://{user}:secret@{}/{vhost}", self.vhost.broker().address())
+    }
+
+    /// The flags of a `move` within this vhost, from the endpoint keys of its ends.
+    pub fn route(&self, from: &str, to: &str) -> String {
+        let url = self.vhost.url();
+        format!("--from '{url}?{from}' --to '{url}?{to}'")
+    }
+
+    /// A link with 60 ms of round trip.
+    pub fn slow_link(&self) -> Proxy {
+        let proxy = self.vhost.proxy();
+        proxy.delay_replies(Duration::from_millis(60));
+        proxy
     }
 
     pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {

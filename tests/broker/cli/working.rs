@@ -1,5 +1,7 @@
 //! `leveret work`.
 
+use leveret::{Message, QueueSpec};
+
 use super::rig::Rig;
 use crate::support::{eventually, eventually_eq};
 
@@ -105,4 +107,70 @@ async fn what_a_command_has_started_is_killed_with_it() {
     work.signal("TERM").await;
     work.signal("INT").await;
     work.end().await.failure(1, &["second signal"]);
+}
+
+#[tokio::test]
+async fn a_command_that_outlives_its_worker_has_the_whole_body() {
+    let rig = Rig::new().await;
+    rig.feed("publish -q q -f file", vec![b'x'; 1 << 20]).await.success();
+    let script = "echo started; until [ -e go ]; do sleep 0.05; done; wc -c > size";
+    let work = rig.start(&format!("work -q q -- sh -c '{script}'"));
+    work.prints("started").await;
+    work.signal("KILL").await;
+    eventually_eq("consumers", 0, async || rig.vhost.consumers("q").await).await;
+    rig.write("go", "");
+    work.end().await;
+    assert_eq!(rig.read("size").trim(), "1048576");
+}
+
+/// A process that was left behind would keep the worker's output open.
+#[tokio::test]
+async fn a_failed_attempt_leaves_its_errors_and_no_children() {
+    let rig = Rig::new().await;
+    rig.raw().await.declare_queue("q.dead").await;
+    rig.fill("q", 1..=1).await;
+    let script = "sleep 600 & echo ran; seq 5000 >&2; echo no such customer >&2; exit 65";
+    let work = rig.start(&format!("work -q q --permanent-exit 65 -- sh -c '{script}'"));
+    eventually_eq("dead letters", 1, async || rig.vhost.ready("q.dead").await).await;
+    work.signal("TERM").await;
+    assert_eq!(work.end().await.failure(1, &["1\n2\n3\n", "1 dead-lettered"]).out, "ran\n");
+
+    let dead = rig.client().await.queue("q.dead").await.unwrap().get().await.unwrap().unwrap();
+    let error = dead.header_text("leveret-v1-error").unwrap();
+    assert!(error.contains("status: 65: ") && error.ends_with("5000\nno such customer"), "{error}");
+}
+
+#[tokio::test]
+async fn the_message_is_in_the_environment_as_text() {
+    let rig = Rig::new().await;
+    let client = rig.client().await;
+    client.queue(QueueSpec::named("q").bind("amq.direct", "a key")).await.unwrap();
+    let message = Message::text("hi")
+        .message_id("$(touch pwned)")
+        .correlation_id("a\0b")
+        .priority(3)
+        .header("trace-id", 7)
+        .header("a=b", "c")
+        .header("zero", "a\0b")
+        .header("huge", "x".repeat(100_000));
+    client.exchange("amq.direct").await.unwrap().publish("a key", message).await.unwrap();
+    let script = "env | grep ^LEVERET_ | LC_ALL=C sort; tail -c 13";
+    let stale = "LEVERET_HEADER_OLD=1 LEVERET_APP_ID=old";
+    let work =
+        rig.shell(&format!("{stale} exec leveret work -q q -f envelope -- sh -c '{script}'"));
+    work.prints("}\n").await;
+    work.signal("TERM").await;
+    let expected = [
+        "ATTEMPT=1",
+        "CONTENT_TYPE=text/plain",
+        "DELIVERY_MODE=2",
+        "EXCHANGE=amq.direct",
+        "HEADER_A_B=c",
+        "HEADER_TRACE_ID=7",
+        "MESSAGE_ID=$(touch pwned)",
+        "PRIORITY=3",
+        "ROUTING_KEY=a key",
+    ];
+    let expected = expected.map(|it| format!("LEVERET_{it}\n")).concat();
+    assert_eq!(work.end().await.success(), expected + "\"body\":\"hi\"}\n");
 }

@@ -86,3 +86,11 @@ async fn settings_declare_what_the_builders_would() {
     client.queue(same.argument("x-delivery-limit", 3)).await.unwrap();
     assert_eq!(vhost.bindings().await, [Binding::new("logs", "errors", "*.error")]);
 }
+
+#[test]
+fn queue_arguments_are_a_map() {
+    let url = "amqp://host?queue=q&queue_type=stream&queue_argument=a=1&queue_argument=b=x";
+    let fields = "url: amqp://host?queue_argument=a=2\nqueue: q\nqueue_type: stream\n\
+                  queue_argument: {a: 1, b: x}";
+    assert_eq!(yaml::<Endpoint>(fields), url.parse().unwrap());
+}

@@ -124,10 +124,35 @@ async fn what_may_not_be_created_has_to_exist() {
 }
 
 #[tokio::test]
-async fn no_persistence_makes_the_queue_and_its_messages_transient() {
+async fn no_persistence_makes_only_the_messages_transient() {
     let vhost = Vhost::new().await;
     let publisher = endpoint(&vhost, "queue=q&no_persistence=true").publisher().await.unwrap();
     publisher.publish("brief").await.unwrap();
-    let queue = publisher.client().queue(QueueSpec::named("q").durable(false)).await.unwrap();
+    // The broker would refuse this if the queue were not durable.
+    let queue = publisher.client().queue(QueueSpec::named("q").durable(true)).await.unwrap();
     assert_eq!(queue.get().await.unwrap().unwrap().properties().delivery_mode(), Some(1));
+}
+
+#[tokio::test]
+async fn keys_describe_a_new_queue() {
+    let vhost = Vhost::new().await;
+    let query = "queue=q&queue_type=quorum&queue_argument=x-delivery-limit=5\
+                 &queue_argument=x-dead-letter-exchange=%227%22";
+    let publisher = endpoint(&vhost, query).publisher().await.unwrap();
+    let same = QueueSpec::quorum("q").argument("x-delivery-limit", 5).dead_letter_exchange("7");
+    publisher.client().queue(same).await.unwrap();
+    endpoint(&vhost, "queue=q&queue_type=classic").publisher().await.unwrap();
+}
+
+/// On RabbitMQ 4.3.0 that binding brings the messages of other topic exchanges.
+#[tokio::test]
+async fn a_topic_exchange_is_not_bound_with_the_empty_key() {
+    let vhost = Vhost::new().await;
+    let mut subscribers = Vec::new();
+    for exchange in ["amq.topic", "events&exchange_type=topic"] {
+        let query = format!("subscribe_mode=true&exchange={exchange}");
+        subscribers.push(endpoint(&vhost, &query).consumer().await.unwrap());
+    }
+    let keys = Vec::from_iter(vhost.bindings().await.into_iter().map(|binding| binding.key));
+    assert_eq!(keys, ["#", "#"]);
 }

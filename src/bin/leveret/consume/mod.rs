@@ -1,77 +1,101 @@
 //! `leveret consume`.
 
+mod format;
 mod output;
-mod peek;
-mod sink;
+mod pipe;
+mod pretty;
+mod writer;
 
-use leveret::Client;
+use leveret::{Client, Queue, QueueType};
 
-use crate::endpoint::EndpointFlags;
-use crate::failure::Result;
-use crate::intake::{Extent, Intake, Source};
-use crate::session::Session;
-use output::{Format, Output};
+use crate::console;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::flags::ConsumerFlags;
+use crate::progress::Progress;
+use crate::transfer::{Nowhere, Range, Run, Selection};
+use format::OutputFormat;
+use output::Output;
 
 const EXAMPLES: &str = "\
 Examples:
   leveret consume --queue logs | grep error
-  leveret consume --exchange logs --routing-key 'app.*'
-  leveret consume --queue orders --peek --count 10
-  leveret consume --queue orders --format envelope --drain >> backup.jsonl";
+  leveret consume --exchange logs --routing-key 'app.*' --routing-key 'db.*'
+  leveret consume --queue orders.dead --peek --count 10 --format pretty
+  leveret consume --queue orders --format envelope --drain >> backup.jsonl
+  leveret consume --queue events --offset 15m --drain";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// How to write a message
-    #[arg(long, short, value_enum, default_value_t = Format::Lines)]
-    format: Format,
-    #[command(flatten)]
-    extent: Extent,
+    #[arg(long, short, value_enum, default_value_t = OutputFormat::Lines)]
+    format: OutputFormat,
     /// Write the messages that are waiting, and leave them in place
-    #[arg(long)]
+    #[arg(long, conflicts_with = "offset")]
     peek: bool,
     /// Peek at a quorum queue, though that counts toward its delivery limit
     #[arg(long, requires = "peek")]
     count_as_delivery: bool,
+    /// Fill a pipe ahead of its reader; this is faster, and loses what the reader leaves unread
+    #[arg(long, conflicts_with_all = ["peek", "dry_run"])]
+    bulk: bool,
     #[command(flatten)]
-    endpoint: EndpointFlags,
+    selection: Selection,
+    #[command(flatten)]
+    range: Range,
+    #[command(flatten)]
+    endpoint: ConsumerFlags,
 }
 
-pub async fn run(args: &Args, session: &Session) -> Result<()> {
-    let mut endpoint = args.endpoint.resolve(session)?;
-    endpoint.subscribe_mode |= endpoint.exchange.is_some() && endpoint.queue.is_none();
-    endpoint.check()?;
-    let consume = async |client: &Client| {
-        let mut output = Output::open(args.format)?;
-        // A subscriber gets copies, so it leaves everything in place anyway.
-        if let Some(queue) =
-            endpoint.queue.as_ref().filter(|_| args.peek && !endpoint.subscribe_mode)
-        {
-            return peek::run(client, queue, args, &mut output, session).await;
-        }
-        let start = async { Source::open(client, &endpoint, args.extent).await?.start().await };
-        let mut intake = session.prepare(start).await?;
-        let result = pump(&mut intake, &mut output, args.extent, session).await;
-        result.and(intake.finish().await)
-    };
-    session.connected(endpoint.builder(), consume).await
-}
-
-async fn pump(
-    intake: &mut Intake,
-    output: &mut Output,
-    extent: Extent,
-    session: &Session,
-) -> Result<()> {
-    let mut batch = Vec::new();
-    while let Some(has_more) = session.until_stopped(intake.next(&mut batch)).await {
-        if !has_more? {
-            return Ok(());
-        }
-        let (written, result) = output.write(&batch, session).await;
-        batch.drain(..written).for_each(|delivery| intake.ack(delivery));
-        batch.drain(..).for_each(|delivery| intake.leave(delivery));
-        result?;
+pub async fn run(args: &Args, context: &Context) -> Result<()> {
+    let Args { selection, range, .. } = args;
+    let mut endpoint = args.endpoint.resolve(context)?;
+    endpoint.subscribe_mode |= endpoint.queue.is_none();
+    let has_end = range.drain || !endpoint.subscribe_mode && (args.peek || selection.is_scan());
+    if endpoint.subscribe_mode && (selection.dry_run || range.offset.is_some()) {
+        return Err(Failure::usage("--dry-run and --offset need a --queue"));
     }
-    extent.interrupted(output.total())
+    // A mistyped name must not pass for an empty queue.
+    endpoint.no_declare_queue |= has_end || range.offset.is_some();
+    // What a peek writes stays queued, and what a subscriber gets is only a copy.
+    let fills_pipe = args.bulk || args.peek || endpoint.subscribe_mode;
+    let mut output = Output::open(args.format, fills_pipe, context.signals.clone())?;
+    let consume = async |client: &Client| {
+        let queue = context.interruptible(args.endpoint.open(&endpoint, client)).await?;
+        let transfer = range.apply(selection.transfer(queue.clone(), &endpoint));
+        let progress = Progress::start("written", output.is_terminal());
+        let run = Run { selection, has_end, progress };
+        if selection.dry_run {
+            return run.complete_and_tell(transfer, &mut Nowhere, context).await;
+        }
+        if args.peek && !endpoint.subscribe_mode {
+            context.interruptible(check_peek(&queue, args)).await?;
+        }
+        let transfer = if args.peek { transfer.peek() } else { transfer };
+        let done = run.complete(transfer, &mut output, context).await?;
+        if !selection.conditions.is_empty() || !has_end && selection.count.is_none() {
+            console::say(done);
+        }
+        Ok(())
+    };
+    context.connected(endpoint.builder(), consume).await
+}
+
+async fn check_peek(queue: &Queue, args: &Args) -> Result<()> {
+    let name = queue.name();
+    match queue.detect_type().await? {
+        QueueType::Classic => Ok(()),
+        QueueType::Stream => {
+            Err(format!("{name} is a stream, which keeps what is read; use --offset and --drain")
+                .into())
+        }
+        _ if args.count_as_delivery => Ok(()),
+        other => Err(format!(
+            "{name} {} a quorum queue: it counts a peek as a delivery, so a third peek sends a \
+             message to the back; pass --count-as-delivery to peek all the same",
+            if other == QueueType::Quorum { "is" } else { "may be" }
+        )
+        .into()),
+    }
 }

@@ -1,87 +1,125 @@
-//! Writing messages to standard output, and knowing which of them got there.
+//! Standard output as the sink of a transfer.
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, stdout};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret::Delivery;
+use leveret::transfer::{Outcome, Sink};
+use leveret::{Delivery, Error, ErrorKind};
+use rustix::fs::{OFlags, fcntl_getfl};
 
-use super::sink::{Lines, Sink};
+use super::format::OutputFormat;
+use super::pipe::Pipe;
+use super::writer::{Records, Writer};
 use crate::failure::{Failure, Result};
-use crate::progress::Progress;
-use crate::session::Session;
-use crate::{console, envelope};
+use crate::signals::Signals;
 
 /// How long a write may go on after a signal.
 const LAST_WRITE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    /// The body, on a line
-    Lines,
-    /// The body, properties and headers, as a line of JSON that `publish` can restore
-    Envelope,
-}
+/// Formatting stops at this size, so that large messages are not all in memory twice.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// A reader that keeps up never makes a pipe wait, so the acks get their turn after this many.
+const HANDED_PER_TURN: u64 = 32;
 
 pub struct Output {
-    format: Format,
+    format: OutputFormat,
     is_terminal: bool,
-    sink: Sink,
-    progress: Arc<Progress>,
+    target: Target,
+    signals: Signals,
+    handed: u64,
+}
+
+enum Target {
+    /// A message is out when the reader has taken it.
+    Pipe(Pipe),
+    /// A message is out when it is written.
+    Other(Writer),
 }
 
 impl Output {
-    pub fn open(format: Format) -> Result<Self> {
-        let sink = Sink::open()?;
-        let is_terminal = sink.is_terminal();
-        Ok(Self { format, is_terminal, sink, progress: Progress::start("written", is_terminal) })
+    pub fn open(format: OutputFormat, fills_pipe: bool, signals: Signals) -> Result<Self> {
+        let file = File::from(stdout().as_fd().try_clone_to_owned()?);
+        if was_closed(&file)? {
+            return Err(Failure::usage("standard output is closed; to discard, add > /dev/null"));
+        }
+        let is_terminal = file.is_terminal();
+        let target = match file.metadata()?.file_type().is_fifo() && !fills_pipe {
+            true => Target::Pipe(Pipe::new(file)?),
+            false => Target::Other(Writer::new(file)?),
+        };
+        Ok(Self { format, is_terminal, target, signals, handed: 0 })
     }
 
-    pub fn total(&self) -> u64 {
-        self.progress.count()
+    pub fn is_terminal(&self) -> bool {
+        self.is_terminal
     }
 
-    /// Returns how many of `batch` are written, and why the others are not.
-    pub async fn write(&mut self, batch: &[Delivery], session: &Session) -> (usize, Result<()>) {
-        let mut lines = Lines::default();
-        let formatted = batch.iter().try_for_each(|delivery| self.add(delivery, &mut lines));
-        let lines = Arc::new(lines);
-        let sent = tokio::select! {
+    /// Returns how many are out, and why the others are not.
+    async fn write(&mut self, records: Records) -> (usize, io::Result<()>) {
+        match &self.target {
+            Target::Pipe(pipe) => {
+                self.handed += 1;
+                if self.handed.is_multiple_of(HANDED_PER_TURN) {
+                    tokio::task::yield_now().await;
+                }
+                let result = self.unless_too_late(pipe.hand_over(&records.bytes)).await;
+                (if result.is_ok() { records.ends.len() } else { 0 }, result)
+            }
+            Target::Other(writer) => {
+                let records = Arc::new(records);
+                let written = self.unless_too_late(writer.write(&records)).await;
+                let whole = records.whole();
+                writer.sync().await.map_or_else(|error| (0, Err(error)), |()| (whole, written))
+            }
+        }
+    }
+
+    async fn unless_too_late(&self, write: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+        tokio::select! {
             biased;
-            sent = self.sink.write(&lines) => sent,
-            () = async { session.stopped().await; tokio::time::sleep(LAST_WRITE).await } => {
-                Err(io::Error::other("interrupted while nothing was reading it"))
+            result = write => result,
+            () = async { self.signals.first().await; tokio::time::sleep(LAST_WRITE).await } => {
+                Err(io::Error::other("interrupted before the reader took the last message"))
             }
-        };
-        let synced = self.sink.sync().await;
-        let written = if synced.is_ok() { lines.whole() } else { 0 };
-        self.progress.advance(written as u64);
-        let result =
-            sent.and(synced).map_err(|error| format!("cannot write the output: {error}").into());
-        let explained = |cause: Failure| {
-            format!("{cause}; {} written, and no others acked", self.total()).into()
-        };
-        (written, result.and(formatted).map_err(explained))
+        }
+    }
+}
+
+impl Sink for Output {
+    async fn deliver(&mut self, batch: &[Delivery], outcomes: &mut Vec<Outcome>) {
+        let (mut records, mut formatted) = (Records::default(), Ok(()));
+        for message in batch.iter().take(self.batch_size()) {
+            formatted = self.format.append(message, self.is_terminal, &mut records.bytes);
+            if formatted.is_ok() {
+                records.ends.push(records.bytes.len());
+            }
+            if formatted.is_err() || records.bytes.len() >= BATCH_BYTES {
+                break;
+            }
+        }
+        let (out, written) = self.write(records).await;
+        outcomes.extend((0..out).map(|_| Outcome::Done));
+        let written = written.map_err(|error| format!("cannot write the output: {error}").into());
+        if let Err(cause) = written.and(formatted) {
+            outcomes.push(Outcome::Failed(Error::new(ErrorKind::NotSent, cause.to_string())));
+        }
     }
 
-    fn add(&self, delivery: &Delivery, Lines { text, ends, .. }: &mut Lines) -> Result<()> {
-        let (start, body) = (text.len(), delivery.body());
-        match self.format {
-            Format::Lines if self.is_terminal || memchr::memchr2(b'\r', b'\n', body).is_none() => {
-                text.extend_from_slice(body);
-            }
-            Format::Lines => return Err("a body holds a line break; use --format envelope".into()),
-            Format::Envelope => {
-                let route = [delivery.exchange(), delivery.routing_key()].map(|it| it.as_bytes());
-                envelope::write(text, route, delivery.properties(), body)?;
-            }
-        }
-        if self.is_terminal {
-            let shown = console::printable(&text.split_off(start));
-            text.extend_from_slice(shown.as_bytes());
-        }
-        text.push(b'\n');
-        ends.push(text.len());
-        Ok(())
+    fn batch_size(&self) -> usize {
+        if matches!(self.target, Target::Pipe(_)) { 1 } else { usize::MAX }
     }
+}
+
+/// Before `main`, Rust opens `/dev/null` in place of a closed stream. Unlike a shell, it opens that
+/// for reading too.
+fn was_closed(output: &File) -> io::Result<bool> {
+    let ours = output.metadata()?;
+    let is_null = ours.file_type().is_char_device()
+        && fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == ours.rdev());
+    Ok(is_null && fcntl_getfl(output)?.contains(OFlags::RDWR))
 }

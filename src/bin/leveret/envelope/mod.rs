@@ -1,12 +1,8 @@
-//! A whole message as one line of JSON. `docs/cli.md` defines the format.
+//! A whole message as one line of JSON. `docs/envelopes.md` defines the format.
 
 mod read;
+mod version;
 mod write;
 
 pub use read::read;
-pub use write::write;
-
-const VERSION: u64 = 1;
-
-/// Begins a header's name that is written in base64, since JSON's keys can only be text.
-const ENCODED_NAME: &str = "base64:";
+pub use write::{write, write_delivery};

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::{ENCODED_NAME, VERSION};
+use super::version::{ENCODED_NAME, VERSION};
 use crate::failure::{Failure, Result};
 use crate::properties;
 

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret::{Properties, Property, Table, Value};
+use leveret::{Delivery, Properties, Property, Table, Value};
 use serde::ser::{Error, SerializeMap};
 use serde::{Serialize, Serializer};
 
-use super::{ENCODED_NAME, VERSION};
+use super::version::{ENCODED_NAME, VERSION};
 use crate::failure::Result;
 use crate::properties::{self, Field};
 
@@ -22,6 +22,11 @@ pub fn write(
     let (properties, body) = (Json(properties), Text(body));
     let envelope = Envelope { version: VERSION, exchange, routing_key, properties, body };
     Ok(serde_json::to_writer(out, &envelope)?)
+}
+
+pub fn write_delivery(out: &mut Vec<u8>, delivery: &Delivery) -> Result<()> {
+    let route = [delivery.exchange(), delivery.routing_key()].map(|it| it.as_bytes());
+    write(out, route, delivery.properties(), delivery.body())
 }
 
 #[derive(Serialize)]

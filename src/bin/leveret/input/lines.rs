@@ -4,16 +4,17 @@ use std::io;
 
 use bytes::Buf;
 
-use super::text::{Search, Text};
+use super::buffer::{Buffer, Search};
 
 /// Files that were joined with `cat` have their marks in the middle.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub fn cut(text: &mut Text) -> io::Result<()> {
+pub fn cut(text: &mut Buffer) -> io::Result<()> {
     while text.skip_while(is_break)?.is_some() {
         let line = text.line();
-        let (Search::At(end) | Search::End(end)) = text.search(text.sink.limit, find_break)? else {
-            text.sink.refuse_long(line);
+        let (Search::At(end) | Search::End(end)) = text.search(0, text.items.limit, find_break)?
+        else {
+            text.items.refuse_long(line);
             text.skip_while(|byte| !is_break(byte))?;
             continue;
         };
@@ -22,7 +23,7 @@ pub fn cut(text: &mut Text) -> io::Result<()> {
             bytes.advance(BYTE_ORDER_MARK.len());
         }
         if !bytes.trim_ascii().is_empty() {
-            text.sink.push(line, bytes);
+            text.items.push(line, bytes);
         }
     }
     Ok(())

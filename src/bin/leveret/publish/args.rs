@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::endpoint::EndpointFlags;
+use crate::flags::{PublisherFlags, pair};
 use crate::input::{Cut, STANDARD_INPUT};
 
 const EXAMPLES: &str = "\
@@ -15,7 +15,7 @@ Examples:
   leveret publish --exchange logs --type topic --format json \\
       --routing-key 'app.{{ $json.severity }}' events.json
   leveret publish --queue orders --format json --on-error continue --failed retry.jsonl orders.json
-  leveret publish --queue scans --format file --header source=desk *.png
+  leveret publish --queue scans --format file --header source=desk --header dpi:=300 *.png
   leveret publish --queue orders --format envelope backup.jsonl";
 
 #[derive(clap::Args)]
@@ -25,9 +25,9 @@ pub struct Args {
     #[arg(value_name = "FILE", default_value = STANDARD_INPUT)]
     pub files: Vec<PathBuf>,
     /// What makes a message
-    #[arg(long, short, value_enum, default_value_t = Format::Lines)]
-    pub format: Format,
-    /// Set a header to a text
+    #[arg(long, short, value_enum, default_value_t = InputFormat::Lines)]
+    pub format: InputFormat,
+    /// Set a header to a text, or with NAME:=JSON to a number, a boolean or any JSON
     #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = pair)]
     pub headers: Vec<(String, String)>,
     /// Set a property, such as priority or message_id; an empty value removes it
@@ -51,7 +51,7 @@ pub struct Args {
     #[command(flatten)]
     pub declaration: Declaration,
     #[command(flatten)]
-    pub endpoint: EndpointFlags,
+    pub endpoint: PublisherFlags,
 }
 
 #[derive(clap::Args)]
@@ -68,12 +68,12 @@ pub struct Declaration {
     #[arg(long, value_name = "EXCHANGE")]
     pub alternate_exchange: Option<String>,
     /// Only check that they exist
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["durable", "auto_delete", "alternate_exchange", "new_queue"])]
     pub check_only: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub enum InputFormat {
     /// Each line that is not blank
     Lines,
     /// Each item of JSON Lines or of an array; names, keys and values can use {{ $json.field }}
@@ -90,7 +90,7 @@ pub enum OnError {
     Continue,
 }
 
-impl Format {
+impl InputFormat {
     pub fn cut(self) -> Cut {
         match self {
             Self::Lines => Cut::Lines,
@@ -98,9 +98,4 @@ impl Format {
             Self::File => Cut::Whole,
         }
     }
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }

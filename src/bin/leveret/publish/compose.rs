@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use leveret::{Message, Property};
+use leveret::{Message, Property, Table, Value};
 use serde::de::IgnoredAny;
 
-use super::args::{Args, Format};
+use super::args::{Args, InputFormat};
 use super::template::Template;
 use crate::failure::{Failure, Result};
 use crate::input::Item;
 use crate::{envelope, properties};
 
 pub struct Composer<'a> {
-    format: Format,
+    format: InputFormat,
     files: &'a [PathBuf],
     /// A line or a JSON item starts as this, which has the settings that are the same for all.
     blank: Message,
@@ -30,6 +30,8 @@ struct Setting {
 
 enum Target {
     Header(String),
+    /// A header whose value is given as JSON.
+    TypedHeader(String),
     Property(Property),
 }
 
@@ -38,7 +40,8 @@ impl<'a> Composer<'a> {
         let Args { format, ref files, .. } = *args;
         let mut settings = Vec::new();
         for (name, value) in &args.headers {
-            let target = Target::Header(name.clone());
+            let typed = name.strip_suffix(':').map(|name| Target::TypedHeader(name.into()));
+            let target = typed.unwrap_or_else(|| Target::Header(name.clone()));
             settings.push(Setting { target, value: Template::parse(value, format)? });
         }
         for (name, value) in &args.properties {
@@ -48,12 +51,12 @@ impl<'a> Composer<'a> {
         let has_content_type =
             settings.iter().any(|it| matches!(it.target, Target::Property(Property::ContentType)));
 
-        let blank = if format == Format::Json { Message::json("") } else { Message::text("") };
+        let blank = if format == InputFormat::Json { Message::json("") } else { Message::text("") };
         let mut constants = settings.iter().filter(|it| it.value.constant().is_some());
         let blank = constants.try_fold(blank, |blank, it| it.apply(blank, b""))?;
         // A bad flag is found before any input is read.
         blank.validate()?;
-        if matches!(format, Format::Lines | Format::Json) {
+        if matches!(format, InputFormat::Lines | InputFormat::Json) {
             settings.retain(|it| it.value.constant().is_none());
         }
         Ok(Self { format, files, blank, settings, has_content_type })
@@ -63,16 +66,16 @@ impl<'a> Composer<'a> {
     pub fn compose(&self, item: &Item) -> Result<(Message, Option<Vec<u8>>)> {
         let filled = |body: Bytes| (self.blank.clone().with_body(body), None);
         let (message, key) = match self.format {
-            Format::Lines if self.has_content_type => filled(item.bytes.clone()),
-            Format::Lines => text(&item.bytes).map(|_| filled(item.bytes.clone()))?,
-            Format::Json => {
+            InputFormat::Lines if self.has_content_type => filled(item.bytes.clone()),
+            InputFormat::Lines => text(&item.bytes).map(|_| filled(item.bytes.clone()))?,
+            InputFormat::Json => {
                 let json = text(&item.bytes)?.trim_ascii();
                 let not_json = |error| format!("not JSON: {}", Failure::from(error));
                 serde_json::from_str::<IgnoredAny>(json).map_err(not_json)?;
                 filled(item.bytes.slice_ref(json.as_bytes()))
             }
-            Format::Envelope => envelope::read(text(&item.bytes)?)?,
-            Format::File => {
+            InputFormat::Envelope => envelope::read(text(&item.bytes)?)?,
+            InputFormat::File => {
                 let kind =
                     mime_guess::from_path(&self.files[item.place.file]).first_or_octet_stream();
                 (Message::bytes(item.bytes.clone()).content_type(kind.as_ref()), None)
@@ -85,7 +88,14 @@ impl<'a> Composer<'a> {
 
 impl Setting {
     fn apply(&self, message: Message, item: &[u8]) -> Result<Message> {
-        match (&self.target, &*self.value.render(item)?) {
+        let value = match self.target {
+            Target::TypedHeader(_) => self.value.render_json(item)?.into(),
+            _ => self.value.render(item)?,
+        };
+        match (&self.target, &*value) {
+            (Target::TypedHeader(name), json) => {
+                Ok(message.header(name, typed_header(name, json)?))
+            }
             (Target::Header(name), value) => Ok(message.header(name, value)),
             (Target::Property(property), "") => Ok(message.without(*property)),
             (Target::Property(property), value) => {
@@ -93,6 +103,13 @@ impl Setting {
             }
         }
     }
+}
+
+fn typed_header(name: &str, json: &str) -> Result<Value> {
+    let table = serde_json::from_str::<serde_json::Value>(json)
+        .and_then(|value| serde_json::from_value::<Table>(serde_json::json!({ name: value })));
+    let wrong = |error| format!("{name}:= needs JSON, such as 5 or true: {}", Failure::from(error));
+    Ok(table.map_err(wrong)?.remove(name).unwrap_or(Value::Void))
 }
 
 /// UTF-16 without a byte-order mark passes for UTF-8, but for its zeros.

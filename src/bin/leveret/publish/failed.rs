@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::args::Format;
+use super::args::InputFormat;
 use super::compose::Composer;
 use crate::envelope;
 use crate::failure::{Failure, Result};
@@ -13,7 +13,7 @@ use crate::input::Item;
 pub struct FailedFile<'a> {
     path: &'a Path,
     file: File,
-    format: Format,
+    format: InputFormat,
     kept: u64,
     /// A file that starts with an array would be read as that array's items, so it gets another
     /// around them all.
@@ -22,7 +22,7 @@ pub struct FailedFile<'a> {
 
 impl<'a> FailedFile<'a> {
     /// A file with anything in it may be the input, or the only copy of earlier failures.
-    pub fn create(path: &'a Path, format: Format) -> Result<Self> {
+    pub fn create(path: &'a Path, format: InputFormat) -> Result<Self> {
         let refusal = |why| Failure::usage(format!("--failed {}: {why}", path.display()));
         let file = File::options().append(true).create(true).open(path);
         let file = file.map_err(|error| refusal(error.to_string()))?;
@@ -44,7 +44,7 @@ impl<'a> FailedFile<'a> {
             self.is_array = true;
             record.push(b'[');
         }
-        if self.format == Format::File {
+        if self.format == InputFormat::File {
             let (message, _) = composer.compose(item)?;
             envelope::write(&mut record, [b""; 2], message.properties(), message.body())?;
         } else {
@@ -61,12 +61,12 @@ impl<'a> FailedFile<'a> {
         if self.is_array {
             self.file.write_all(b"]\n").map_err(|error| self.unwritable(&error))?;
         }
-        let form = if self.format == Format::File { ", for --format envelope" } else { "" };
+        let form = if self.format == InputFormat::File { ", for --format envelope" } else { "" };
         Ok(format!("{} kept in {}{form}", self.kept, self.path.display()))
     }
 
     fn is_json(&self) -> bool {
-        matches!(self.format, Format::Json | Format::Envelope)
+        matches!(self.format, InputFormat::Json | InputFormat::Envelope)
     }
 
     fn unwritable(&self, error: &io::Error) -> Failure {

@@ -5,6 +5,7 @@ mod compose;
 mod failed;
 mod router;
 mod template;
+mod window;
 
 use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
@@ -16,19 +17,19 @@ use args::OnError;
 use compose::Composer;
 use failed::FailedFile;
 use router::Router;
+use window::Window;
 
 use crate::console;
+use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::input::{self, Item, Place, STANDARD_INPUT};
 use crate::progress::Progress;
-use crate::session::Session;
-use crate::window::Window;
 
 /// Items are kept until their results are in. This bounds them as the library does its messages.
 const WINDOW_BYTES: usize = 32 << 20;
 
-pub async fn run(args: &Args, session: &Session) -> Result<()> {
-    let endpoint = args.endpoint.resolve(session)?;
+pub async fn run(args: &Args, context: &Context) -> Result<()> {
+    let endpoint = args.endpoint.resolve(context)?;
     let mut router = Router::new(args, &endpoint)?;
     let composer = Composer::new(args).map_err(Failure::usage)?;
     if matches!(args.on_error, OnError::Stop) {
@@ -39,8 +40,8 @@ pub async fn run(args: &Args, session: &Session) -> Result<()> {
     let is_typed = stdin().is_terminal() && args.files.iter().any(|path| path == STANDARD_INPUT);
 
     let publish = async |client: &Client| {
-        session.prepare(router.prepare(client)).await?;
-        let mut run = Run {
+        context.interruptible(router.prepare(client)).await?;
+        let mut run = Publishing {
             args,
             client,
             composer,
@@ -58,16 +59,16 @@ pub async fn run(args: &Args, session: &Session) -> Result<()> {
             run.feed().await;
             run.drain().await;
         };
-        if session.until_stopped(all).await.is_none() {
+        if context.until_stopped(all).await.is_none() {
             // Closing puts a deadline on the confirms.
             _ = tokio::join!(client.close(), run.drain());
         }
         run.verdict()
     };
-    session.connected(endpoint.builder().max_pending_messages(args.in_flight.get()), publish).await
+    context.connected(endpoint.builder().max_pending_messages(args.in_flight.get()), publish).await
 }
 
-struct Run<'a> {
+struct Publishing<'a> {
     args: &'a Args,
     client: &'a Client,
     composer: Composer<'a>,
@@ -83,7 +84,7 @@ struct Run<'a> {
     is_input_done: bool,
 }
 
-impl Run<'_> {
+impl Publishing<'_> {
     /// Sends items until the input ends or a failure stops it. This is cancel-safe.
     async fn feed(&mut self) {
         let Args { files, format, max_size, .. } = self.args;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use leveret::endpoint::Publisher;
 use leveret::{Client, Confirm, Endpoint, ExchangeSpec, Message, QueueSpec};
 
-use super::args::{Args, Format};
+use super::args::{Args, InputFormat};
 use super::template::Template;
 use crate::failure::{Failure, Result};
 use crate::properties;
@@ -30,7 +30,14 @@ pub struct Router<'a> {
 
 impl<'a> Router<'a> {
     pub fn new(args: &'a Args, endpoint: &'a Endpoint) -> Result<Self> {
-        endpoint.check()?;
+        let declares_queue =
+            endpoint.queue.is_some() && !endpoint.no_declare_queue && !endpoint.subscribe_mode;
+        let has_settings = args.declaration.durable.is_some() || args.declaration.auto_delete;
+        if has_settings && !declares_queue && endpoint.exchange_type.is_none() {
+            return Err(Failure::usage(
+                "--durable and --auto-delete need a queue to create, or a --type",
+            ));
+        }
         if args.declaration.alternate_exchange.is_some() && endpoint.exchange_type.is_none() {
             return Err(Failure::usage("--alternate-exchange needs --exchange and --type"));
         }
@@ -71,7 +78,7 @@ impl<'a> Router<'a> {
         let named = rendered.as_deref().or(publisher.routing_key());
         let key = named.map(str::as_bytes).or(old_key).unwrap_or_default();
         let message = match self.args.format {
-            Format::Envelope => properties::bound_for(self.endpoint, message),
+            InputFormat::Envelope => properties::bound_for(self.endpoint, message),
             _ => message,
         };
         Ok(match self.args.delay {
@@ -121,7 +128,7 @@ impl<'a> Router<'a> {
             if flags.check_only {
                 return spec.existing();
             }
-            spec = spec.durable(flags.durable.unwrap_or(!endpoint.no_persistence));
+            spec = spec.durable(flags.durable.unwrap_or(true));
             if flags.auto_delete { spec.auto_delete() } else { spec }
         };
         Ok(endpoint.publisher_with(client, exchange, queue).await?)

@@ -12,16 +12,16 @@ use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 use serde_json::value::RawValue;
 
-use super::args::Format;
+use super::args::InputFormat;
 use crate::failure::{Failure, Result};
 
 pub struct Template {
     /// Each field, with the text before it.
-    fields: Vec<(String, Field)>,
+    fields: Vec<(String, FieldPath)>,
     tail: String,
 }
 
-struct Field {
+struct FieldPath {
     written: String,
     path: Vec<Step>,
 }
@@ -32,13 +32,13 @@ enum Step {
 }
 
 impl Template {
-    pub fn parse(text: &str, format: Format) -> Result<Self> {
+    pub fn parse(text: &str, format: InputFormat) -> Result<Self> {
         let (mut fields, mut rest) = (Vec::new(), text);
         while let Some((before, inside)) = rest.split_once("{{") {
             let (after, field) = match (field(inside), format) {
-                (Ok(parsed), Format::Json) => parsed,
+                (Ok(parsed), InputFormat::Json) => parsed,
                 (Ok(_), _) => return Err(Failure::usage(format!("{text} needs --format json"))),
-                (Err(_), Format::Json) => {
+                (Err(_), InputFormat::Json) => {
                     let advice =
                         "write a field as {{ $json.name }}, in single quotes for the shell";
                     return Err(Failure::usage(format!("{text} is not a template; {advice}")));
@@ -67,20 +67,33 @@ impl Template {
         }
         Ok((text + &self.tail).into())
     }
+
+    /// Puts in each field as the JSON that it is, whatever its type.
+    pub fn render_json(&self, item: &[u8]) -> Result<String> {
+        let mut json = String::new();
+        for (before, field) in &self.fields {
+            json += before;
+            json += &String::from_utf8_lossy(field.find(item)?);
+        }
+        Ok(json + &self.tail)
+    }
 }
 
-impl Field {
+impl FieldPath {
     /// A number keeps the very digits that the item has.
     fn read<'a>(&self, item: &'a [u8]) -> Result<Cow<'a, str>> {
         let unfit = |what| Err(format!("{} is {what}", self.written).into());
-        let found = self.path.iter().try_fold(item, |json, step| step.descend(json));
-        match found.map(<[u8]>::trim_ascii) {
-            None => unfit("missing"),
-            Some(b"null") => unfit("null"),
-            Some([b'{' | b'[', ..]) => unfit("not a string, a number or a boolean"),
-            Some(string @ [b'"', ..]) => Ok(serde_json::from_slice::<String>(string)?.into()),
-            Some(scalar) => Ok(String::from_utf8_lossy(scalar)),
+        match self.find(item)? {
+            b"null" => unfit("null"),
+            [b'{' | b'[', ..] => unfit("not a string, a number or a boolean"),
+            string @ [b'"', ..] => Ok(serde_json::from_slice::<String>(string)?.into()),
+            scalar => Ok(String::from_utf8_lossy(scalar)),
         }
+    }
+
+    fn find<'a>(&self, item: &'a [u8]) -> Result<&'a [u8]> {
+        let found = self.path.iter().try_fold(item, |json, step| step.descend(json));
+        found.map(<[u8]>::trim_ascii).ok_or_else(|| format!("{} is missing", self.written).into())
     }
 }
 
@@ -95,13 +108,13 @@ impl Step {
 }
 
 /// What follows `{{`.
-fn field(input: &str) -> IResult<&str, Field> {
+fn field(input: &str) -> IResult<&str, FieldPath> {
     let bare = preceded(char('.'), take_till1(|c: char| ".[}".contains(c) || c.is_whitespace()));
     let quoted = |quote| delimited(char(quote), take_till(move |c| c == quote), char(quote));
     let key = |key: &str| Step::Key(key.into());
     let subscript = alt((usize.map(Step::Index), quoted('"').map(key), quoted('\'').map(key)));
     let step = alt((bare.map(key), delimited(char('['), subscript, char(']'))));
     delimited(multispace0, consumed(preceded(tag("$json"), many0(step))), (multispace0, tag("}}")))
-        .map(|(written, path): (&str, _)| Field { written: written.into(), path })
+        .map(|(written, path): (&str, _)| FieldPath { written: written.into(), path })
         .parse(input)
 }

@@ -1,32 +1,31 @@
-//! Standard output without Rust's buffer, which would hide how far a failed write got.
+//! Writing without Rust's buffer, which would hide how far a failed write got.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Seek, Write, stdout};
-use std::os::fd::AsFd;
+use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use rustix::pipe::PIPE_BUF;
 use tokio::net::unix::pipe;
 
-pub struct Sink {
+pub struct Writer {
     file: Arc<File>,
     /// A way to write that never waits for a reader, and so needs no other thread.
     prompt: Option<File>,
     is_stored: bool,
 }
 
-/// Text on its way out.
+/// Formatted messages on their way out.
 #[derive(Default)]
-pub struct Lines {
-    pub text: Vec<u8>,
+pub struct Records {
+    pub bytes: Vec<u8>,
     pub ends: Vec<usize>,
     written: AtomicUsize,
 }
 
-impl Sink {
-    pub fn open() -> io::Result<Self> {
-        let file = File::from(stdout().as_fd().try_clone_to_owned()?);
+impl Writer {
+    pub fn new(file: File) -> io::Result<Self> {
         let kind = file.metadata()?.file_type();
         let prompt = if kind.is_fifo() {
             // Opened anew, as Linux allows, since other programs share the flags of the original.
@@ -40,19 +39,16 @@ impl Sink {
         Ok(Self { file: file.into(), prompt, is_stored: kind.is_file() })
     }
 
-    pub fn is_terminal(&self) -> bool {
-        self.file.is_terminal()
-    }
-
     /// A slow reader is waited for on another thread, so that it holds up no heartbeat or signal.
-    pub async fn write(&self, lines: &Arc<Lines>) -> io::Result<()> {
-        match self.prompt.as_ref().map(|file| lines.write_rest(file)) {
+    pub async fn write(&self, records: &Arc<Records>) -> io::Result<()> {
+        match self.prompt.as_ref().map(|file| records.write_rest(file, usize::MAX)) {
             Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
-            Some(result) => return result.inspect_err(|_| _ = self.take_back(lines.partial())),
+            Some(result) => return result.inspect_err(|_| _ = self.take_back(records.partial())),
             None => {}
         }
-        let (file, lines) = (self.file.clone(), lines.clone());
-        tokio::task::spawn_blocking(move || lines.write_rest(&file)).await?
+        let (file, records) = (self.file.clone(), records.clone());
+        // A larger write that blocks would not tell how much of it is out.
+        tokio::task::spawn_blocking(move || records.write_rest(&file, PIPE_BUF)).await?
     }
 
     /// Waits until what was written would outlast a power cut, if the output is a file.
@@ -74,14 +70,14 @@ impl Sink {
     }
 }
 
-impl Lines {
-    /// How many lines are out.
+impl Records {
+    /// How many are out.
     pub fn whole(&self) -> usize {
         let written = self.written();
         self.ends.partition_point(|end| *end <= written)
     }
 
-    /// How many bytes of the next line are out.
+    /// How many bytes of the next one are out.
     fn partial(&self) -> usize {
         self.written() - self.ends[..self.whole()].last().unwrap_or(&0)
     }
@@ -90,10 +86,9 @@ impl Lines {
         self.written.load(Ordering::Relaxed)
     }
 
-    fn write_rest(&self, mut file: &File) -> io::Result<()> {
-        let total = self.ends.last().copied().unwrap_or(0);
-        while self.written() < total {
-            match file.write(&self.text[self.written()..total]) {
+    fn write_rest(&self, mut file: &File, longest_write: usize) -> io::Result<()> {
+        while let rest @ [_, ..] = &self.bytes[self.written()..] {
+            match file.write(&rest[..rest.len().min(longest_write)]) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 Ok(count) => _ = self.written.fetch_add(count, Ordering::Relaxed),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

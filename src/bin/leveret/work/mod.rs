@@ -1,33 +1,34 @@
 //! `leveret work`.
 
+mod environment;
+mod process;
+
 use std::ffi::{OsStr, OsString};
 use std::future::pending;
 use std::io;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::Path;
-use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use leveret::jobs::{Job, Policy, Summary};
+use leveret::jobs::{self, Job, Policy, Summary};
 use leveret::{Backoff, Client};
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
-use crate::endpoint::EndpointFlags;
+use crate::context::Context;
+use crate::envelope;
 use crate::failure::Result;
+use crate::flags::ConsumerFlags;
 use crate::progress::Progress;
-use crate::session::Session;
+use process::Ended;
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Examples:
   leveret work --queue images --concurrency 4 -- ./resize --width 800
-  leveret work --queue mail --max-attempts 5 --retry-delay 30s -- sendmail -t";
+  leveret work --queue mail --max-attempts 5 --retry-delay 30s --permanent-exit 65 -- sendmail -t";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -48,16 +49,29 @@ pub struct Args {
     /// Where a job goes after its last attempt [default: <queue>.dead]
     #[arg(long, value_name = "QUEUE")]
     dead_letter: Option<String>,
-    /// What to run, with no shell. It reads the body, and finds its attempt in $LEVERET_ATTEMPT
+    /// An exit status that means "do not retry"; it can be repeated
+    #[arg(long, value_name = "STATUS", value_parser = clap::value_parser!(u8).range(1..))]
+    permanent_exit: Vec<u8>,
+    /// What the command gets on standard input
+    #[arg(long, short, value_enum, default_value_t = JobFormat::Raw)]
+    format: JobFormat,
+    /// What to run, with no shell. It finds the attempt, the properties and the headers in $LEVERET_*
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    endpoint: EndpointFlags,
+    endpoint: ConsumerFlags,
 }
 
-pub async fn run(args: &Args, session: &Session) -> Result<()> {
-    let endpoint = args.endpoint.resolve(session)?;
-    endpoint.check()?;
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum JobFormat {
+    /// The body
+    Raw,
+    /// The whole message, as a line of JSON
+    Envelope,
+}
+
+pub async fn run(args: &Args, context: &Context) -> Result<()> {
+    let endpoint = args.endpoint.resolve(context)?;
     let policy = Policy {
         concurrency: Some(args.concurrency.get()),
         prefetch: endpoint.prefetch_count,
@@ -68,19 +82,21 @@ pub async fn run(args: &Args, session: &Session) -> Result<()> {
         ..Policy::default()
     };
     let work = async |client: &Client| {
-        let queue = session.prepare(endpoint.queue_on(client)).await?;
+        let queue = context.interruptible(args.endpoint.open(&endpoint, client)).await?;
         let (alarm, unusable) = watch::channel(None);
         let (command, done) = (args.command.clone(), Progress::start("done", false));
-        let runner = Arc::new(Runner { command, done, retries: 0.into(), alarm });
+        let (format, permanent_exits) = (args.format, args.permanent_exit.clone());
+        let runner =
+            Arc::new(Runner { command, format, permanent_exits, done, retries: 0.into(), alarm });
         let handler = runner.clone();
-        let worker = queue.worker().policy(policy).shutdown_on(session.stopped());
+        let worker = queue.worker().policy(policy).shutdown_on(context.signals.first());
         let mut watcher = unusable.clone();
         let worker = worker.abort_on(async move { watcher.changed().await });
         let summary = worker.run(move |job| handler.clone().attempt(job)).await?;
         let cause = unusable.borrow().as_ref().map(|error| explain(&args.command[0], error));
         cause.map_or_else(|| runner.verdict(summary), |cause| Err(cause.into()))
     };
-    session.connected(endpoint.builder(), work).await
+    context.connected(endpoint.builder(), work).await
 }
 
 /// The system says "not found" of a script that is there, too.
@@ -94,19 +110,10 @@ fn explain(program: &OsStr, error: &io::Error) -> String {
     format!("cannot run {}: {error}{hint}", program.display())
 }
 
-/// The leader of a process group. If it is dropped while it runs, what it has started is killed too.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            kill_process_group(leader, Signal::KILL).ok();
-        }
-    }
-}
-
 struct Runner {
     command: Vec<OsString>,
+    format: JobFormat,
+    permanent_exits: Vec<u8>,
     done: Arc<Progress>,
     retries: AtomicU64,
     /// A command that cannot be started is no fault of the job's. It ends the worker, which would
@@ -115,39 +122,31 @@ struct Runner {
 }
 
 impl Runner {
-    async fn attempt(self: Arc<Self>, job: Job) -> Result<(), String> {
+    async fn attempt(self: Arc<Self>, job: Job) -> Result<(), jobs::Failure> {
         self.retries.fetch_add((job.attempt() > 1).into(), Ordering::Relaxed);
-        match self.execute(&job).await {
-            Ok(status) if status.success() => self.done.advance(1),
-            Ok(status) => return Err(format!("the command ended with {status}")),
-            Err(error) => {
-                self.alarm.send_replace(Some(error));
-                pending().await
-            }
+        let mut envelope = Vec::new();
+        if self.format == JobFormat::Envelope {
+            envelope::write_delivery(&mut envelope, &job).map_err(jobs::Failure::permanent)?;
+            envelope.push(b'\n');
         }
-        Ok(())
-    }
-
-    async fn execute(&self, job: &Job) -> io::Result<ExitStatus> {
-        let child = Command::new(&self.command[0])
-            .args(&self.command[1..])
-            .env("LEVERET_ATTEMPT", job.attempt().to_string())
-            .stdin(Stdio::piped())
-            // Ctrl-C goes to a whole group, and should let running jobs finish.
-            .process_group(0)
-            .spawn()?;
-        let Group(child) = &mut Group(child);
-        let mut input = child.stdin.take().expect("standard input is piped");
-        // The command need not read it all, so only its exit status counts.
-        let feed = async move {
-            input.write_all(job.body()).await.ok();
-            drop(input);
-            pending().await
-        };
-        tokio::select! {
-            status = child.wait() => status,
-            never = feed => never,
+        let input = if self.format == JobFormat::Envelope { &envelope } else { job.body() };
+        let Ended { status, last_errors } =
+            match process::run(&self.command, environment::of(&job), input).await {
+                Ok(ended) => ended,
+                Err(error) => {
+                    self.alarm.send_replace(Some(error));
+                    pending().await
+                }
+            };
+        if status.success() {
+            self.done.advance(1);
+            return Ok(());
         }
+        let colon = if last_errors.is_empty() { "" } else { ": " };
+        let text = format!("the command ended with {status}{colon}{last_errors}");
+        let is_permanent =
+            self.permanent_exits.iter().any(|it| status.code() == Some((*it).into()));
+        Err(if is_permanent { jobs::Failure::permanent(text) } else { text.into() })
     }
 
     fn verdict(&self, summary: Summary) -> Result<()> {

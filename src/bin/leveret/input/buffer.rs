@@ -3,18 +3,14 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use bytes::{Buf, Bytes, BytesMut};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr2_iter;
 
-use super::Sink;
+use super::item::Items;
 
 const CHUNK: usize = 64 << 10;
 
-/// The first bytes of the byte-order marks of UTF-8 and UTF-16.
-const MARK_STARTS: [u8; 3] = [0xef, 0xfe, 0xff];
-
-pub struct Text<'a> {
-    pub sink: &'a mut Sink,
+pub struct Buffer<'a> {
+    pub items: &'a mut Items,
     reader: BufReader<Box<dyn Read>>,
     buffer: BytesMut,
     has_ended: bool,
@@ -30,18 +26,15 @@ pub enum Search {
     TooFar,
 }
 
-impl<'a> Text<'a> {
-    pub fn decode(reader: Box<dyn Read>, sink: &'a mut Sink) -> io::Result<Self> {
-        let mut reader = BufReader::with_capacity(CHUNK, reader);
-        let first = reader.fill_buf()?.first().copied();
-        // The decoder waits for three bytes, which would hold back a first line such as "1".
-        if first.is_some_and(|first| MARK_STARTS.contains(&first)) {
-            let mut decoder = DecodeReaderBytesBuilder::new();
-            let decoded = decoder.utf8_passthru(true).strip_bom(true).build(reader);
-            reader = BufReader::with_capacity(CHUNK, Box::new(decoded));
-        }
-        let (buffer, has_ended) = (BytesMut::new(), first.is_none());
-        Ok(Self { sink, reader, buffer, has_ended, line: 1, last_byte: 0 })
+impl<'a> Buffer<'a> {
+    pub fn new(reader: Box<dyn Read>, items: &'a mut Items) -> Self {
+        let (reader, buffer) = (BufReader::with_capacity(CHUNK, reader), BytesMut::new());
+        Self { items, reader, buffer, has_ended: false, line: 1, last_byte: 0 }
+    }
+
+    /// Reads from `start` on without taking anything, and ends past the limit of an item.
+    pub fn look_ahead(&mut self, start: usize) -> impl Read {
+        LookAhead { text: self, position: start }
     }
 
     /// The number of the line that the unread text starts on.
@@ -53,13 +46,14 @@ impl<'a> Text<'a> {
         &self.buffer
     }
 
-    /// Shows `find` each unread byte once, a piece at a time, until it gives a position in its piece.
+    /// Shows `find` each byte from `start` once, a piece at a time, until it gives a position in one.
     pub fn search(
         &mut self,
+        start: usize,
         limit: usize,
         mut find: impl FnMut(&[u8]) -> Option<usize>,
     ) -> io::Result<Search> {
-        let mut searched = 0;
+        let mut searched = start;
         loop {
             let found = find(&self.buffer[searched..]).map(|at| searched + at);
             searched = found.unwrap_or(self.buffer.len());
@@ -102,7 +96,7 @@ impl<'a> Text<'a> {
     /// A read may block, so the items so far are sent on first.
     fn fill(&mut self) -> io::Result<bool> {
         if !self.has_ended {
-            self.sink.flush()?;
+            self.items.flush()?;
             let chunk = self.reader.fill_buf()?;
             let length = chunk.len();
             self.buffer.extend_from_slice(chunk);
@@ -110,5 +104,22 @@ impl<'a> Text<'a> {
             self.has_ended = length == 0;
         }
         Ok(!self.has_ended)
+    }
+}
+
+struct LookAhead<'a, 'b> {
+    text: &'a mut Buffer<'b>,
+    position: usize,
+}
+
+impl Read for LookAhead<'_, '_> {
+    #[inline]
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.position == self.text.buffer.len() && self.position <= self.text.items.limit {
+            self.text.fill()?;
+        }
+        let length = (&self.text.buffer[self.position..]).read(out)?;
+        self.position += length;
+        Ok(length)
     }
 }
