@@ -11,6 +11,7 @@ mod settings;
 mod shutdown;
 mod stand_ins;
 mod streams;
+mod version_1;
 mod workers;
 
 use std::sync::{Arc, Mutex};
