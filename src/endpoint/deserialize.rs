@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::Endpoint;
+use super::description::Endpoint;
 use super::keys::check_key;
 use super::tls::TlsSettings;
 use crate::{Result, Table};

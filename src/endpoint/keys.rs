@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use super::description::{Brokers, Endpoint};
 use super::tls::TlsSettings;
-use super::{Brokers, Endpoint};
 use crate::{Builder, Error, QueueType, Result, Table, Value};
 
 const KEYS: [&str; 12] = [

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::Endpoint;
-use crate::{BatchResults, Client, Confirm, Exchange, Message, Queue, Result};
+use super::description::Endpoint;
+use crate::{
+    BatchResults, Client, Confirm, Exchange, ExchangeSpec, Message, Queue, QueueSpec, Result,
+};
 
 /// Publishes to an [`Endpoint`], and keeps its exchange, queue and binding on the broker. Clones
 /// are cheap.
@@ -16,8 +18,46 @@ pub struct Publisher {
     awaits_confirms: bool,
 }
 
+impl Endpoint {
+    /// Connects, and makes sure of the exchange, the queue and their binding.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`check`](Self::check), [`Builder::connect`](crate::Builder::connect) and [`Client::queue`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the connection is closed. What was declared stays.
+    pub async fn publisher(&self) -> Result<Publisher> {
+        self.check()?;
+        self.publisher_on(&self.builder().connect().await?).await
+    }
+
+    /// Like [`publisher`](Self::publisher), on a client that is already connected.
+    pub async fn publisher_on(&self, client: &Client) -> Result<Publisher> {
+        self.publisher_with(client, |exchange| exchange, |queue| queue).await
+    }
+
+    /// Like [`publisher_on`](Self::publisher_on), but first adjusts the exchange and the queue, for
+    /// settings that have no key.
+    pub async fn publisher_with(
+        &self,
+        client: &Client,
+        adjust_exchange: impl FnOnce(ExchangeSpec) -> ExchangeSpec,
+        adjust_queue: impl FnOnce(QueueSpec) -> QueueSpec,
+    ) -> Result<Publisher> {
+        self.check()?;
+        let exchange = self.open_exchange(client, adjust_exchange).await?;
+        let queue = match self.named_queue() {
+            Some(spec) => Some(client.queue(adjust_queue(spec)).await?),
+            None => None,
+        };
+        Ok(Publisher::new(self, exchange, queue))
+    }
+}
+
 impl Publisher {
-    pub(super) fn new(endpoint: &Endpoint, exchange: Exchange, queue: Option<Queue>) -> Self {
+    fn new(endpoint: &Endpoint, exchange: Exchange, queue: Option<Queue>) -> Self {
         let may_be_dropped = endpoint.subscribe_mode || endpoint.delayed_ack;
         Self {
             exchange: if may_be_dropped { exchange.allow_unroutable() } else { exchange },
