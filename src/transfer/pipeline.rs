@@ -56,13 +56,16 @@ impl Transfer {
             Some(Err(error)) => return Report { error: Some(error), ..Report::default() },
             None => return Report { was_stopped: true, ..Report::default() },
         };
+        // Only a failure that ends the transfer leaves what was taken behind it untried.
+        let is_careful = leaving == Leaving::Counted && !leaves_failures;
+        let window = if is_careful { 1 } else { self.extent.prefetch.into() };
         let mut pipeline = Pipeline {
             wanted: self.extent.count.unwrap_or(u64::MAX),
             transfer: Self { stop, ..self },
             source,
             leaving,
             leaves_failures,
-            window: 1,
+            window,
             sent: VecDeque::new(),
             to_copy: Vec::new(),
             worn: 0,

@@ -42,11 +42,15 @@ impl Context {
         builder: Builder,
         task: impl AsyncFnOnce(&Client) -> Result<()>,
     ) -> Result<()> {
-        let timeout = self.flags.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let builder = builder.publish_timeout(timeout).request_timeout(timeout);
-        let client = self.interruptible(builder.close_timeout(GRACE).connect()).await?;
+        let client = self.connect(builder).await?;
         let result = task(&client).await;
         result.and(client.close().await.map_err(Into::into))
+    }
+
+    pub async fn connect(&self, builder: Builder) -> Result<Client> {
+        let timeout = self.flags.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let builder = builder.publish_timeout(timeout).request_timeout(timeout);
+        self.interruptible(builder.close_timeout(GRACE).connect()).await
     }
 
     /// Awaits a step that has no message on its way, and fails at a signal.

@@ -168,6 +168,11 @@ impl ConsumerFlags {
         Ok(endpoint)
     }
 
+    pub fn describes_queue(&self) -> bool {
+        let NewQueueFlags { queue_type, queue_argument } = &self.declare.new_queue;
+        queue_type.is_some() || !queue_argument.is_empty()
+    }
+
     /// An endpoint binds one key, so this adds the others.
     pub async fn open(&self, endpoint: &Endpoint, client: &Client) -> Result<Queue> {
         let queue = endpoint.queue_on(client).await?;

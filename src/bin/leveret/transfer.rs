@@ -96,6 +96,9 @@ impl Run<'_> {
         if !self.selection.conditions.is_empty() {
             done += &format!(", {skipped} not selected");
         }
+        if failed > 1 {
+            done += &format!(", {failed} failed");
+        }
         match error {
             Some(error) if delivered + failed == 0 => Err(error.into()),
             Some(error) => Err(format!("{error}; {done}, and the rest is still queued").into()),

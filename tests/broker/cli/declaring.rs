@@ -77,3 +77,15 @@ async fn flags_make_one_queue() {
     assert_eq!(rig.vhost.bindings().await, [Binding::new("amq.topic", "q", "q")]);
     rig.run("declare -q q --queue-type classic").await.failure(1, &["inequivalent"]);
 }
+
+#[tokio::test]
+async fn what_is_skipped_is_named() {
+    let rig = Rig::new().await;
+    let queues = json!([{ "name": "a", "argumnets": {} }, { "name": "b", "vhost": "other" }]);
+    let file = json!({ "queues": queues, "exchanges": [{ "name": "amq.topic", "type": "topic" }] });
+    let out = rig.feed("declare -", file.to_string()).await.success();
+    for skipped in ["virtual host other: 1", "only the broker may make: 1", "named argumnets: 1"] {
+        assert!(out.contains(skipped), "{out}");
+    }
+    assert_eq!(rig.vhost.queues().await, ["a"]);
+}

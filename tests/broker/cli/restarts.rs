@@ -2,7 +2,7 @@
 
 use leveret::QueueSpec;
 
-use super::rig::{Rig, lines};
+use super::rig::{Rig, distinct, lines};
 use crate::support::eventually_eq;
 
 /// Past the default delivery limit.
@@ -87,4 +87,35 @@ async fn peeks_discard_nothing() {
     let reader = rig.user(["", "", ".*"]).await;
     let peek = format!("consume -q q --peek --count-as-delivery --url {reader}");
     assert_eq!(rig.run(&peek).await.failure(1, &["write permission on amq.default"]).out, "");
+}
+
+#[tokio::test]
+async fn a_hundred_moves_to_a_full_queue_lose_nothing_at_a_limit_of_5() {
+    let rig = Rig::new().await;
+    rig.quorum("q", 5).await;
+    rig.fill("q", 1..=150).await;
+    rig.client().await.queue(QueueSpec::classic("full").max_length(10)).await.unwrap();
+    let relay = format!("move {} --drain", rig.route("queue=q", "queue=full"));
+    for _ in 0..100 {
+        rig.run(&relay).await.failure(1, &["the rest is still queued"]);
+    }
+    let rest = rig.shell("leveret consume -q full --drain && leveret consume -q q --drain");
+    assert_eq!(distinct(&rest.end().await.success()), lines(1..=150));
+}
+
+#[tokio::test]
+async fn a_hundred_hangups_with_a_slow_reader_lose_nothing_at_a_limit_of_5() {
+    let rig = Rig::new().await;
+    rig.quorum("q", 5).await;
+    rig.fill("q", 1..=500).await;
+    rig.shell("mkfifo pipe").end().await.success();
+    // The reader hangs up on the command after its first line, and then reads on slowly.
+    let reader = "read -r line; echo $line; kill -HUP $$; while sleep 0.01; read -r line; do echo $line; done";
+    let mut taken = String::new();
+    for _ in 0..100 {
+        let consume = rig.shell(&format!("({reader}) < pipe & exec leveret consume -q q > pipe"));
+        taken += &consume.end().await.success();
+    }
+    taken += &rig.run("consume -q q --drain").await.success();
+    assert_eq!((taken.lines().count(), distinct(&taken)), (500, lines(1..=500)));
 }

@@ -132,6 +132,7 @@ async fn wrong_usage_is_refused_before_connecting() {
         ("consume -q q --offset yesterday", "an age such as 15m"),
         ("consume -q q --peek --bulk", "cannot be used with"),
         ("consume -e x --queue-type quorum", "need a named queue"),
+        ("consume -q q --drain --queue-type quorum", "takes no type"),
         ("consume -e x --dry-run", "need a --queue"),
         ("publish -q q --queue-type quorum --no-declare-queue", "cannot be used with"),
         ("publish -q q --auto-delete --check-only", "cannot be used with"),

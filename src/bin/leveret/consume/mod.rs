@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, requires = "peek")]
     count_as_delivery: bool,
     /// Fill a pipe ahead of its reader; this is faster, and loses what the reader leaves unread
-    #[arg(long, conflicts_with_all = ["peek", "dry_run"])]
+    #[arg(long, conflicts_with = "peek")]
     bulk: bool,
     #[command(flatten)]
     selection: Selection,
@@ -57,9 +57,19 @@ pub async fn run(args: &Args, context: &Context) -> Result<()> {
         return Err(Failure::usage("--dry-run and --offset need a --queue"));
     }
     // A mistyped name must not pass for an empty queue.
-    endpoint.no_declare_queue |= has_end || range.offset.is_some();
+    let must_exist = has_end || range.offset.is_some();
+    if must_exist && args.endpoint.describes_queue() {
+        return Err(Failure::usage(
+            "this reads a queue that exists, so it takes no type or argument",
+        ));
+    }
+    endpoint.no_declare_queue |= must_exist;
     // What a peek writes stays queued, and what a subscriber gets is only a copy.
-    let fills_pipe = args.bulk || args.peek || endpoint.subscribe_mode;
+    let removes = !(args.peek || selection.dry_run || endpoint.subscribe_mode);
+    if removes && output::was_closed()? {
+        return Err(Failure::usage("standard output is closed; to discard, add > /dev/null"));
+    }
+    let fills_pipe = args.bulk || !removes;
     let mut output = Output::open(args.format, fills_pipe, context.signals.clone())?;
     let consume = async |client: &Client| {
         let queue = context.interruptible(args.endpoint.open(&endpoint, client)).await?;

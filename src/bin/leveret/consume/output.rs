@@ -14,7 +14,7 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use super::format::OutputFormat;
 use super::pipe::Pipe;
 use super::writer::{Records, Writer};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::signals::Signals;
 
 /// How long a write may go on after a signal.
@@ -43,10 +43,7 @@ enum Target {
 
 impl Output {
     pub fn open(format: OutputFormat, fills_pipe: bool, signals: Signals) -> Result<Self> {
-        let file = File::from(stdout().as_fd().try_clone_to_owned()?);
-        if was_closed(&file)? {
-            return Err(Failure::usage("standard output is closed; to discard, add > /dev/null"));
-        }
+        let file = standard_output()?;
         let is_terminal = file.is_terminal();
         let target = match file.metadata()?.file_type().is_fifo() && !fills_pipe {
             true => Target::Pipe(Pipe::new(file)?),
@@ -117,9 +114,14 @@ impl Sink for Output {
 
 /// Before `main`, Rust opens `/dev/null` in place of a closed stream. Unlike a shell, it opens that
 /// for reading too.
-fn was_closed(output: &File) -> io::Result<bool> {
+pub fn was_closed() -> io::Result<bool> {
+    let output = standard_output()?;
     let ours = output.metadata()?;
     let is_null = ours.file_type().is_char_device()
         && fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == ours.rdev());
     Ok(is_null && fcntl_getfl(output)?.contains(OFlags::RDWR))
+}
+
+fn standard_output() -> io::Result<File> {
+    Ok(stdout().as_fd().try_clone_to_owned()?.into())
 }

@@ -12,6 +12,9 @@ use crate::{flags, input};
 
 const MAX_FILE_SIZE: u64 = 256 << 20;
 
+/// Fields that mean nothing here. Exports have such, so they are reported and not refused.
+type Unknown = BTreeMap<String, serde_json::Value>;
+
 #[derive(Deserialize)]
 pub struct Definitions {
     #[serde(default)]
@@ -21,7 +24,7 @@ pub struct Definitions {
     #[serde(default)]
     pub bindings: Vec<BindingEntry>,
     #[serde(flatten)]
-    others: BTreeMap<String, serde_json::Value>,
+    others: Unknown,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -35,6 +38,8 @@ pub struct QueueEntry {
     auto_delete: bool,
     #[serde(default)]
     arguments: Table,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -50,6 +55,8 @@ pub struct ExchangeEntry {
     internal: bool,
     #[serde(default)]
     arguments: Table,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Clone, Deserialize)]
@@ -62,6 +69,8 @@ pub struct BindingEntry {
     pub routing_key: String,
     #[serde(default)]
     pub arguments: Table,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -136,6 +145,13 @@ impl Definitions {
         self.bindings.retain(|it| {
             keeps(&it.vhost, it.source.is_empty() || it.destination.starts_with("amq.gen-"))
         });
+        let unknown = self.queues.iter().map(|it| &it.unknown);
+        let unknown = unknown.chain(self.exchanges.iter().map(|it| &it.unknown));
+        for field in
+            unknown.chain(self.bindings.iter().map(|it| &it.unknown)).flat_map(Unknown::keys)
+        {
+            *skipped.entry(format!("fields named {field}")).or_default() += 1;
+        }
         let lists =
             self.others.iter().filter_map(|(name, it)| Some((name.clone(), it.as_array()?.len())));
         let all = lists.chain(skipped).filter(|(_, count)| *count > 0);
@@ -197,6 +213,7 @@ impl BindingEntry {
         let (source, destination, arguments) = (exchange.into(), queue.into(), Table::new());
         Self {
             vhost: None,
+            unknown: Unknown::new(),
             source,
             destination,
             destination_type: Kind::Queue,

@@ -24,11 +24,11 @@ pub struct Composer<'a> {
 
 /// One `--header` or `--property`.
 struct Setting {
-    target: Target,
+    part: Part,
     value: Template,
 }
 
-enum Target {
+enum Part {
     Header(String),
     /// A header whose value is given as JSON.
     TypedHeader(String),
@@ -40,16 +40,16 @@ impl<'a> Composer<'a> {
         let Args { format, ref files, .. } = *args;
         let mut settings = Vec::new();
         for (name, value) in &args.headers {
-            let typed = name.strip_suffix(':').map(|name| Target::TypedHeader(name.into()));
-            let target = typed.unwrap_or_else(|| Target::Header(name.clone()));
-            settings.push(Setting { target, value: Template::parse(value, format)? });
+            let typed = name.strip_suffix(':').map(|name| Part::TypedHeader(name.into()));
+            let part = typed.unwrap_or_else(|| Part::Header(name.clone()));
+            settings.push(Setting { part, value: Template::parse(value, format)? });
         }
         for (name, value) in &args.properties {
-            let target = Target::Property(properties::named(&name.replace('-', "_"))?);
-            settings.push(Setting { target, value: Template::parse(value, format)? });
+            let part = Part::Property(properties::named(&name.replace('-', "_"))?);
+            settings.push(Setting { part, value: Template::parse(value, format)? });
         }
         let has_content_type =
-            settings.iter().any(|it| matches!(it.target, Target::Property(Property::ContentType)));
+            settings.iter().any(|it| matches!(it.part, Part::Property(Property::ContentType)));
 
         let blank = if format == InputFormat::Json { Message::json("") } else { Message::text("") };
         let mut constants = settings.iter().filter(|it| it.value.constant().is_some());
@@ -88,17 +88,15 @@ impl<'a> Composer<'a> {
 
 impl Setting {
     fn apply(&self, message: Message, item: &[u8]) -> Result<Message> {
-        let value = match self.target {
-            Target::TypedHeader(_) => self.value.render_json(item)?.into(),
+        let value = match self.part {
+            Part::TypedHeader(_) => self.value.render_json(item)?.into(),
             _ => self.value.render(item)?,
         };
-        match (&self.target, &*value) {
-            (Target::TypedHeader(name), json) => {
-                Ok(message.header(name, typed_header(name, json)?))
-            }
-            (Target::Header(name), value) => Ok(message.header(name, value)),
-            (Target::Property(property), "") => Ok(message.without(*property)),
-            (Target::Property(property), value) => {
+        match (&self.part, &*value) {
+            (Part::TypedHeader(name), json) => Ok(message.header(name, typed_header(name, json)?)),
+            (Part::Header(name), value) => Ok(message.header(name, value)),
+            (Part::Property(property), "") => Ok(message.without(*property)),
+            (Part::Property(property), value) => {
                 properties::set(message, *property, value.as_bytes())
             }
         }

@@ -49,12 +49,11 @@ pub async fn run(args: &Args, context: &Context) -> Result<()> {
     // A mistyped name must not pass for an empty queue.
     from.no_declare_queue |=
         args.range.drain || args.range.offset.is_some() || args.selection.is_scan();
-    let with_origin = async |origin: &Client| {
-        let relay =
-            async |target: &Client| relay(args, (&from, origin), (&to, target), context).await;
-        context.connected(to.builder(), relay).await
-    };
-    context.connected(from.builder(), with_origin).await
+    let (origin, target) =
+        tokio::try_join!(context.connect(from.builder()), context.connect(to.builder()))?;
+    let result = relay(args, (&from, &origin), (&to, &target), context).await;
+    let (origin, target) = tokio::join!(origin.close(), target.close());
+    result.and(origin.and(target).map_err(Into::into))
 }
 
 async fn relay(
@@ -86,8 +85,11 @@ async fn relay(
     if selection.dry_run {
         return run.complete_and_tell(transfer, &mut Nowhere, context).await;
     }
-    let mut destination =
-        context.interruptible(open_destination(to.clone(), target, &source)).await?;
+    // The transfer needs the type too, and asking now saves it a round trip.
+    let open = async {
+        tokio::join!(open_destination(to.clone(), target, &source), source.detect_type()).0
+    };
+    let mut destination = context.interruptible(open).await?;
     run.complete_and_tell(transfer, &mut destination, context).await
 }
 

@@ -83,11 +83,17 @@ pub async fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let work = async |client: &Client| {
         let queue = context.interruptible(args.endpoint.open(&endpoint, client)).await?;
-        let (alarm, unusable) = watch::channel(None);
+        let (cannot_start, unusable) = watch::channel(None);
         let (command, done) = (args.command.clone(), Progress::start("done", false));
         let (format, permanent_exits) = (args.format, args.permanent_exit.clone());
-        let runner =
-            Arc::new(Runner { command, format, permanent_exits, done, retries: 0.into(), alarm });
+        let runner = Arc::new(Runner {
+            command,
+            format,
+            permanent_exits,
+            done,
+            retries: 0.into(),
+            cannot_start,
+        });
         let handler = runner.clone();
         let worker = queue.worker().policy(policy).shutdown_on(context.signals.first());
         let mut watcher = unusable.clone();
@@ -118,7 +124,7 @@ struct Runner {
     retries: AtomicU64,
     /// A command that cannot be started is no fault of the job's. It ends the worker, which would
     /// otherwise dead-letter the whole queue.
-    alarm: watch::Sender<Option<io::Error>>,
+    cannot_start: watch::Sender<Option<io::Error>>,
 }
 
 impl Runner {
@@ -134,7 +140,7 @@ impl Runner {
             match process::run(&self.command, environment::of(&job), input).await {
                 Ok(ended) => ended,
                 Err(error) => {
-                    self.alarm.send_replace(Some(error));
+                    self.cannot_start.send_replace(Some(error));
                     pending().await
                 }
             };
