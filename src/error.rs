@@ -39,7 +39,8 @@ pub enum ErrorKind {
     NotSent,
     /// The message or request was written, but no answer came. It may have taken effect.
     Unknown,
-    /// The delivery's channel is gone, so nothing was sent. The broker delivers the message again.
+    /// The delivery's channel is gone, so nothing was sent, and its consumer does not go on. The
+    /// broker delivers the message again.
     Stale,
     /// The deadline passed.
     Timeout,
@@ -90,19 +91,6 @@ impl Error {
         self.kind() == ErrorKind::Timeout || self.cause().is_some_and(Error::is_timeout)
     }
 
-    /// Whether the same call may succeed later with nothing changed.
-    /// After [`Unknown`](ErrorKind::Unknown), a retry can make a duplicate.
-    pub fn is_retryable(&self) -> bool {
-        use ErrorKind::*;
-        match self.kind() {
-            Nacked | Timeout | Connection | Cancelled | Limit => true,
-            NotSent | Unknown => self.cause().is_none_or(Error::is_retryable),
-            Refused => self.is_locked() || self.is_outage(),
-            Invalid | Unroutable | Stale | Tls | Authentication | VirtualHost | Protocol
-            | Malformed | Closed => false,
-        }
-    }
-
     /// An error of your own making, as for a test double.
     pub fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
         let text = text.into();
@@ -120,6 +108,10 @@ impl Error {
 
     pub(crate) fn client_closed() -> Self {
         Self::new(ErrorKind::Closed, "the client is closed")
+    }
+
+    pub(crate) fn channel_closed() -> Self {
+        Self::new(ErrorKind::Closed, "the channel is closed")
     }
 
     pub(crate) fn not_sent(cause: Error) -> Self {
@@ -147,51 +139,6 @@ impl Error {
 
     pub(crate) fn attachment<T: Any>(&self) -> Option<&T> {
         self.0.attachment.as_ref()?.downcast_ref()
-    }
-
-    /// Whether the broker said that the queue or exchange does not exist. The code does not tell,
-    /// since RabbitMQ also answers 404 for a queue whose node is down.
-    pub fn is_missing(&self) -> bool {
-        self.says(ReplyCode::NOT_FOUND, "no queue '")
-            || self.says(ReplyCode::NOT_FOUND, "no exchange '")
-    }
-
-    /// Another connection, perhaps our own dead one, holds the queue.
-    pub(crate) fn is_locked(&self) -> bool {
-        self.code() == Some(ReplyCode::RESOURCE_LOCKED)
-            || self.says(ReplyCode::ACCESS_REFUSED, "in exclusive use")
-    }
-
-    /// The stream's replica on this node is still starting, or else there is none.
-    pub(crate) fn lacks_replica(&self) -> bool {
-        self.says(ReplyCode::PRECONDITION_FAILED, "replica on the local node")
-    }
-
-    /// The queue is no stream, or the offset is none.
-    pub(crate) fn denies_offset(&self) -> bool {
-        self.says(ReplyCode::PRECONDITION_FAILED, "invalid arg 'x-stream-offset'")
-    }
-
-    pub(crate) fn is_channel_limit(&self) -> bool {
-        self.says(ReplyCode::NOT_ALLOWED, "number of channels opened")
-    }
-
-    /// The broker gives these codes only as it closes a connection.
-    pub(crate) fn cost_the_connection(&self) -> bool {
-        self.code().is_some_and(|code| code.0 >= 500)
-    }
-
-    /// Part of the broker is down.
-    fn is_outage(&self) -> bool {
-        match self.code() {
-            Some(ReplyCode::NOT_FOUND) => !self.is_missing(),
-            Some(ReplyCode::INTERNAL_ERROR) => !self.says(ReplyCode::INTERNAL_ERROR, "deprecated"),
-            code => code == Some(ReplyCode::RESOURCE_ERROR) || self.lacks_replica(),
-        }
-    }
-
-    fn says(&self, code: ReplyCode, phrase: &str) -> bool {
-        self.reply().is_some_and(|reply| reply.0 == code && reply.1.contains(phrase))
     }
 
     fn reply(&self) -> Option<&(ReplyCode, String)> {

@@ -42,11 +42,10 @@ mod wire;
 
 pub use client::{
     BatchResults, Builder, Channel, Client, Confirm, ConsumeOptions, Consumer, Delivery, Events,
-    Exchange, ExchangeSpec, Queue, QueueInfo, QueueSpec, QueueType, Returned, StreamOffset,
-    connect, testing,
+    Exchange, ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect, testing,
 };
 pub use config::{Backoff, Credentials, Mechanism, Pem};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, ReplyCode, Result};
-pub use proto::{BrokerInfo, Counters, Event, Status};
+pub use proto::{BrokerInfo, Counters, Event, QueueType, Status};
 pub use wire::{Message, Properties, Property, ShortStr, Table, Value};

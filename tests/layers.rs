@@ -4,11 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may name only those before it.
-const LAYERS: [&str; 9] =
-    ["error", "config", "wire", "proto", "io", "client", "json", "jobs", "endpoint"];
+const LAYERS: [&str; 10] =
+    ["error", "config", "wire", "proto", "io", "client", "json", "jobs", "transfer", "endpoint"];
 
-/// These see only what the crate's root exports, and the URL parser.
-const ON_THE_PUBLIC_API: [&str; 3] = ["json", "jobs", "endpoint"];
+/// These see only what the crate's root exports, and each other.
+const ON_THE_PUBLIC_API: [&str; 4] = ["json", "jobs", "transfer", "endpoint"];
 
 /// The lines of code in a layer, each with its file.
 fn code(layer: &str) -> Vec<(PathBuf, String)> {
@@ -37,12 +37,14 @@ fn forbid(layer: &str, is_forbidden: impl Fn(&str) -> bool) {
 fn a_layer_names_only_itself_and_those_below() {
     for (height, layer) in LAYERS.into_iter().enumerate() {
         let allowed = match ON_THE_PUBLIC_API.contains(&layer) {
-            true => &["config", "jobs"][..if layer == "endpoint" { 2 } else { 0 }],
+            true => {
+                &ON_THE_PUBLIC_API[..ON_THE_PUBLIC_API.iter().position(|it| *it == layer).unwrap()]
+            }
             false => &LAYERS[..=height],
         };
         forbid(layer, |line| {
             line.split("crate::").skip(1).any(|path| {
-                match LAYERS.iter().find(|other| path.starts_with(&format!("{other}::"))) {
+                match LAYERS.iter().find(|other| path.split([':', ')']).next() == Some(other)) {
                     Some(other) => *other != layer && !allowed.contains(other),
                     // The root exports items of every layer.
                     None => !ON_THE_PUBLIC_API.contains(&layer),

@@ -11,9 +11,6 @@ use super::Client;
 use crate::config::{Address, Backoff, Config, Credentials, Mechanism, Pem, Provider, url};
 use crate::error::{Error, ErrorKind, Result};
 
-/// A provider may hand out a token that is just expiring, so it gets a few chances.
-const PROVIDER_LOGIN_TRIES: u32 = 3;
-
 type Setting = Arc<dyn Fn(&mut Config) + Send + Sync>;
 
 /// Settings for a [`Client`], from [`Client::builder`].
@@ -119,10 +116,7 @@ impl Builder {
             let fetch = provider();
             Box::pin(async move { fetch.await.map_err(failed) })
         }));
-        self.set(move |config| {
-            config.provider = Some(provider.clone());
-            config.options.login_tries = PROVIDER_LOGIN_TRIES;
-        })
+        self.set(move |config| config.provider = Some(provider.clone()))
     }
 
     /// How to log in: by default with [`Mechanism::Plain`].

@@ -3,18 +3,22 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
+use super::channel_handle::ChannelHandle;
 use super::declared::binding;
-use super::lane::Lane;
-use super::links::{Links, Role};
-use super::publish::Outlet;
-use super::queue::{get, message_count, purge, queue_info};
+use super::links::Role;
+use super::publish::{PublishTarget, Publisher};
 use super::queue_spec::queue_name;
-use super::{Confirm, ConsumeOptions, Consumer, Delivery, ExchangeSpec, QueueInfo, QueueSpec};
+use super::replies::{message_count, queue_info};
+use super::{
+    Client, Confirm, ConsumeOptions, Consumer, Delivery, ExchangeSpec, QueueInfo, QueueSpec,
+};
 use crate::error::{Error, Result};
 use crate::io::now;
-use crate::proto::{Blueprint, Content, EntityKind, OnLoss, Request};
-use crate::wire::method::{BasicQos, BasicRecover, ConfirmSelect, TxCommit, TxRollback, TxSelect};
-use crate::wire::{Encode, Message, Name, ShortStr, Table};
+use crate::proto::{Blueprint, Command, Content, EntityKind, Mode, Operation, Request, Session};
+use crate::wire::method::{TxCommit, TxRollback};
+use crate::wire::{Message, Name, ShortStr, Table};
 
 /// One AMQP channel, made by [`Client::channel`](crate::Client::channel). It does as it is told,
 /// in the order of the calls, and nothing on it is restored or sent again. Only settlements go
@@ -36,30 +40,42 @@ use crate::wire::{Encode, Message, Name, ShortStr, Table};
 /// to nobody, and a consumer or message that it brings is handed back.
 #[derive(Clone)]
 pub struct Channel {
-    lane: Arc<Lane>,
+    handle: Arc<ChannelHandle>,
+    publisher: Arc<Publisher>,
+}
+
+impl Client {
+    /// Opens a [`Channel`] for the plain protocol, on the connection that publishes.
+    ///
+    /// # Errors
+    ///
+    /// [`Limit`](crate::ErrorKind::Limit) if all of the connection's channels are in use.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the channel is closed.
+    pub async fn channel(&self) -> Result<Channel> {
+        let (links, link) = (self.links(), self.links().for_role(Role::Publishing));
+        let (id, opened) = link.with(|session| session.open_channel(now()))?;
+        let handle = ChannelHandle::new(links, link, id);
+        opened.await?;
+        Ok(Channel { publisher: Publisher::new(links, Some(handle.clone())), handle })
+    }
 }
 
 impl Channel {
-    pub(super) async fn open(links: &Arc<Links>) -> Result<Self> {
-        let link = links.for_role(Role::Publishing);
-        let (id, caller) = link.with(|session| session.open_channel(now()))?;
-        let lane = Lane::adopt(links, link, id);
-        link.reply(id, caller).await?;
-        Ok(Self { lane })
-    }
-
     /// `exchange.declare`; passive for a bare name or an [existing](ExchangeSpec::existing) one.
     pub async fn exchange_declare(&self, spec: impl Into<ExchangeSpec>) -> Result<()> {
-        if let Some(request) = declaration(&spec.into().blueprint()?) {
-            self.lane.call(request).await?;
+        let blueprint = spec.into().blueprint()?;
+        if blueprint.checks || blueprint.creates {
+            self.declare(blueprint).await?;
         }
         Ok(())
     }
 
     /// `exchange.delete`. With `if_unused`, the broker refuses if the exchange has bindings.
     pub async fn exchange_delete(&self, exchange: &str, if_unused: bool) -> Result<()> {
-        let request = EntityKind::Exchange.delete(&exchange_name(exchange)?, if_unused, false);
-        self.lane.call(request).await.map(drop)
+        self.on_exchange(exchange, Operation::Delete { if_unused, if_empty: false }).await
     }
 
     /// `exchange.bind`: `source` passes what matches `key` on to `destination`.
@@ -70,9 +86,7 @@ impl Channel {
         key: &str,
         arguments: &Table,
     ) -> Result<()> {
-        let request = binding(source, key, arguments)?
-            .bind(EntityKind::Exchange, &exchange_name(destination)?);
-        self.lane.call(request).await.map(drop)
+        self.on_exchange(destination, Operation::Bind(binding(source, key, arguments)?)).await
     }
 
     /// `exchange.unbind`.
@@ -83,21 +97,18 @@ impl Channel {
         key: &str,
         arguments: &Table,
     ) -> Result<()> {
-        let request = binding(source, key, arguments)?
-            .unbind(EntityKind::Exchange, &exchange_name(destination)?);
-        self.lane.call(request).await.map(drop)
+        self.on_exchange(destination, Operation::Unbind(binding(source, key, arguments)?)).await
     }
 
     /// `queue.declare`, and then the spec's bindings. It is passive for an
     /// [existing](QueueSpec::existing) or unchecked queue, and strict for any other, a bare name
     /// included.
     pub async fn queue_declare(&self, spec: impl Into<QueueSpec>) -> Result<QueueInfo> {
-        let blueprint = Blueprint { check: true, ..spec.into().blueprint()? };
-        let request =
-            declaration(&blueprint).ok_or_else(|| Error::invalid("the queue has no name"))?;
-        let info = queue_info(self.lane.call(request).await?)?;
-        for binding in blueprint.bindings {
-            self.lane.call(binding.bind(EntityKind::Queue, &queue_name(&info.name)?)).await?;
+        let mut blueprint = spec.into().blueprint()?;
+        let bindings = std::mem::take(&mut blueprint.bindings);
+        let info = queue_info(&self.declare(blueprint).await?)?;
+        for binding in bindings {
+            self.on_queue(&info.name, Operation::Bind(binding)).await?;
         }
         Ok(info)
     }
@@ -110,9 +121,7 @@ impl Channel {
         key: &str,
         arguments: &Table,
     ) -> Result<()> {
-        let request =
-            binding(exchange, key, arguments)?.bind(EntityKind::Queue, &queue_name(queue)?);
-        self.lane.call(request).await.map(drop)
+        self.on_queue(queue, Operation::Bind(binding(exchange, key, arguments)?)).await.map(drop)
     }
 
     /// `queue.unbind`.
@@ -123,53 +132,56 @@ impl Channel {
         key: &str,
         arguments: &Table,
     ) -> Result<()> {
-        let request =
-            binding(exchange, key, arguments)?.unbind(EntityKind::Queue, &queue_name(queue)?);
-        self.lane.call(request).await.map(drop)
+        self.on_queue(queue, Operation::Unbind(binding(exchange, key, arguments)?)).await.map(drop)
     }
 
     /// `queue.purge`. Returns the number of messages discarded.
     pub async fn queue_purge(&self, queue: &str) -> Result<u32> {
-        message_count(self.lane.call(purge(&queue_name(queue)?)).await?)
+        message_count(&self.on_queue(queue, Operation::Purge).await?)
     }
 
     /// `queue.delete`. Returns the number of messages discarded. For a quorum queue, the broker
     /// answers either condition by closing the connection.
     pub async fn queue_delete(&self, queue: &str, if_unused: bool, if_empty: bool) -> Result<u32> {
-        let request = EntityKind::Queue.delete(&queue_name(queue)?, if_unused, if_empty);
-        message_count(self.lane.call(request).await?)
+        message_count(&self.on_queue(queue, Operation::Delete { if_unused, if_empty }).await?)
     }
 
     /// `basic.qos`: the prefetch of consumers started from now on, where 0 means no limit. With
     /// `global`, which RabbitMQ has deprecated, it is shared by all of the channel's consumers.
     pub async fn qos(&self, prefetch: u16, global: bool) -> Result<()> {
-        self.call(BasicQos { prefetch_size: 0, prefetch_count: prefetch, global }).await
+        self.call(Command::Qos { prefetch, global }).await
     }
 
     /// `basic.consume`. The prefetch is that of `options`, or else of [`qos`](Self::qos), or else
-    /// 100. Dropping the consumer sends `basic.cancel`.
+    /// 100. Dropping the consumer sends `basic.cancel`. Requeueing or dropping a stream's delivery
+    /// ends the consumer with an error, since a stream takes nothing back.
     pub async fn consume(&self, queue: &str, options: ConsumeOptions) -> Result<Consumer> {
         if options.ends_when_empty() {
             return Err(Error::invalid("until_empty needs a Queue, not a plain Channel"));
         }
-        let mut consume = options.for_queue(None)?;
-        consume.queue = queue_name(queue)?;
-        Consumer::start(self.lane.clone(), consume, None, &options).await
+        let (queue, consume) = (queue_name(queue)?, options.consume()?);
+        if let Some(refusal) = options.stream_refusal().filter(|_| consume.names_offset()) {
+            return Err(refusal);
+        }
+        let (id, started) =
+            self.handle.with(|it, channel| it.subscribe(channel, &queue, consume, now()))?;
+        Consumer::start(self.handle.clone(), id, started).await
     }
 
     /// `basic.get`. The delivery has to be settled.
     pub async fn get(&self, queue: &str) -> Result<Option<Delivery>> {
-        Ok(Delivery::fetched(&self.lane, self.lane.call(get(&queue_name(queue)?)).await?))
+        let arrival = self.handle.get(&queue_name(queue)?).await?;
+        Ok(arrival.map(|arrival| Delivery::new(&self.handle, arrival)))
     }
 
     /// `basic.recover`: the broker requeues every unsettled delivery, and they become stale.
     pub async fn recover(&self) -> Result<()> {
-        self.call(BasicRecover { requeue: true }).await
+        self.call(Command::Recover).await
     }
 
     /// `confirm.select`. [`publish`](Self::publish) and [`submit`](Self::submit) send it themselves.
     pub async fn confirm_select(&self) -> Result<()> {
-        self.call(ConfirmSelect::default()).await
+        self.call(Command::Select(Mode::Confirms)).await
     }
 
     /// A mandatory, confirmed `basic.publish`, with the results of
@@ -181,7 +193,7 @@ impl Channel {
         routing_key: impl AsRef<[u8]>,
         message: impl Into<Message>,
     ) -> Result<()> {
-        self.outlet(exchange).publish(routing_key.as_ref(), message.into()).await
+        self.target(exchange).publish(routing_key.as_ref(), message.into()).await
     }
 
     /// Like [`publish`](Self::publish), but waits only for room; see
@@ -192,7 +204,7 @@ impl Channel {
         routing_key: impl AsRef<[u8]>,
         message: impl Into<Message>,
     ) -> Result<Confirm> {
-        self.outlet(exchange).submit(routing_key.as_ref(), message.into()).await
+        self.target(exchange).submit(routing_key.as_ref(), message.into()).await
     }
 
     /// A bare `basic.publish`, as transactions need. It waits only for room, so `Ok` does **not**
@@ -205,55 +217,79 @@ impl Channel {
         message: impl Into<Message>,
         mandatory: bool,
     ) -> Result<()> {
-        let outlet = Outlet { mandatory, confirmed: false, ..self.outlet(exchange) };
-        outlet.submit(routing_key.as_ref(), message.into()).await.map(drop)
+        let target = PublishTarget { mandatory, confirmed: false, ..self.target(exchange) };
+        target.submit(routing_key.as_ref(), message.into()).await.map(drop)
     }
 
     /// The messages that came back with no publisher waiting for them, oldest first. The channel
     /// keeps the last 4,096, or 32 MiB. Those of a transaction are here when its commit returns.
     pub fn take_returned(&self) -> Vec<Returned> {
-        self.lane
-            .with(|session, lane| session.take_returned(lane))
-            .into_iter()
-            .map(Returned)
-            .collect()
+        self.handle.with(Session::take_returned).into_iter().map(Returned).collect()
     }
 
     /// `tx.select`: from now on, publishes and settlements take effect at a commit. It is
     /// [`Invalid`](crate::ErrorKind::Invalid) on a channel with confirms.
     pub async fn tx_select(&self) -> Result<()> {
-        self.call(TxSelect {}).await
+        self.call(Command::Select(Mode::Transactions)).await
     }
 
     /// `tx.commit`. If the connection is lost first, it fails as
     /// [`Unknown`](crate::ErrorKind::Unknown).
     pub async fn tx_commit(&self) -> Result<()> {
-        self.call(TxCommit {}).await
+        self.call(Command::Request(Request::new(&TxCommit {}))).await
     }
 
     /// `tx.rollback`: discards the transaction's publishes. Deliveries that it settled stay
     /// unacknowledged until [`recover`](Self::recover) or the channel's end.
     pub async fn tx_rollback(&self) -> Result<()> {
-        self.call(TxRollback {}).await
+        self.call(Command::Request(Request::new(&TxRollback {}))).await
     }
 
     /// `channel.close`, after the pending publishes and requests. Consumers end, and the broker
     /// takes back every unsettled delivery. It fails if the channel is lost, or the broker refuses
     /// an earlier method, before the close is answered; closing a closed channel does not.
     pub async fn close(&self) -> Result<()> {
-        match self.lane.with(|session, lane| session.close_channel(lane, now())) {
-            Some(caller) => self.lane.link.reply(self.lane.id, caller).await.map(drop),
+        match self.handle.with(|session, channel| session.close_channel(channel, now())) {
+            Some(closed) => closed.await,
             None => Ok(()),
         }
     }
 
-    async fn call(&self, method: impl Encode) -> Result<()> {
-        self.lane.call(Request::new(&method, OnLoss::Fail)).await.map(drop)
+    /// Only one request, since checking first would risk the channel.
+    async fn declare(
+        &self,
+        Blueprint { kind, name, creates, settings, .. }: Blueprint,
+    ) -> Result<Bytes> {
+        let operation =
+            if creates { Operation::Create(Box::new(settings)) } else { Operation::Check };
+        self.ask(Command::Request(operation.request(kind, &name.unwrap_or_default())?)).await
+    }
+
+    async fn on_exchange(&self, exchange: &str, operation: Operation) -> Result<()> {
+        let exchange = Name::of_entity("exchange name", exchange)?;
+        self.call(Command::Request(operation.request(EntityKind::Exchange, &exchange)?)).await
+    }
+
+    async fn on_queue(&self, queue: &str, operation: Operation) -> Result<Bytes> {
+        self.ask(Command::Request(operation.request(EntityKind::Queue, &queue_name(queue)?)?)).await
+    }
+
+    async fn call(&self, command: Command) -> Result<()> {
+        self.ask(command).await.map(drop)
+    }
+
+    async fn ask(&self, command: Command) -> Result<Bytes> {
+        self.handle.with(|session, channel| session.command(channel, command, now()))?.await
     }
 
     #[inline]
-    fn outlet<'a>(&'a self, exchange: &'a str) -> Outlet<'a> {
-        Outlet { lane: &self.lane, exchange: exchange.as_bytes(), mandatory: true, confirmed: true }
+    fn target<'a>(&'a self, exchange: &'a str) -> PublishTarget<'a> {
+        PublishTarget {
+            publisher: &self.publisher,
+            exchange: exchange.as_bytes(),
+            mandatory: true,
+            confirmed: true,
+        }
     }
 }
 
@@ -261,16 +297,6 @@ impl fmt::Debug for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Channel").finish_non_exhaustive()
     }
-}
-
-/// The one request that stands for a blueprint. Checking first would risk the channel.
-fn declaration(blueprint: &Blueprint) -> Option<Request> {
-    let name = blueprint.name.as_ref().filter(|_| blueprint.check);
-    blueprint.create.clone().or_else(|| name.map(|name| blueprint.kind.check(name)))
-}
-
-fn exchange_name(name: &str) -> Result<Name> {
-    Name::of_entity("exchange name", name)
 }
 
 /// A mandatory message that reached no queue; see [`Channel::take_returned`].

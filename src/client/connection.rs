@@ -9,26 +9,16 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
-use super::lane::Lane;
-use super::links::{Links, Role};
-use super::{Builder, Channel, Events, Exchange, ExchangeSpec, Queue, QueueSpec};
+use super::Events;
+use super::links::Links;
+use super::publish::Publisher;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::io::Setup;
-use crate::proto::{BrokerInfo, Counters, Patience, Purpose, Status};
+use crate::proto::{BrokerInfo, Counters, Patience, Status};
 
 /// How far a listener may fall behind before it loses events.
 const EVENT_BACKLOG: usize = 64;
-
-/// Connects to the broker at `url`, with the default settings of [`Builder`]. It must be called on
-/// a tokio runtime, where it leaves a task that serves the connection.
-///
-/// # Errors
-///
-/// As [`Builder::connect`], which is also cancel-safe.
-pub async fn connect(url: impl AsRef<str>) -> Result<Client> {
-    Client::builder().url(url.as_ref()).connect().await
-}
 
 /// A connection to RabbitMQ that mends itself.
 ///
@@ -40,25 +30,20 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     links: Arc<Links>,
-    publishing: OnceLock<Arc<Lane>>,
+    publishing: OnceLock<Arc<Publisher>>,
     first_broker: Arc<BrokerInfo>,
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Client {
-    /// Starts on the settings for a client.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(super) async fn open(
         config: Config,
         runtime: Handle,
         extensions: Vec<Arc<dyn Any + Send + Sync>>,
     ) -> Result<Self> {
         let events = broadcast::Sender::new(EVENT_BACKLOG);
-        let (topology, renewed_secret) = (Arc::default(), Mutex::new(None));
-        let setup = Setup { config, runtime, topology, events: events.downgrade(), renewed_secret };
+        let (registry, renewed_secret) = (Arc::default(), Mutex::new(None));
+        let setup = Setup { config, runtime, registry, events: events.downgrade(), renewed_secret };
         let links = Arc::new(Links::new(setup));
         let [first, second] = &links.both;
         first.start(Patience::FailFast);
@@ -67,51 +52,6 @@ impl Client {
         second.with(|second| second.expect_broker(&first_broker));
         let (publishing, extensions) = (OnceLock::new(), Mutex::new(extensions));
         Ok(Self(Arc::new(Shared { links, publishing, first_broker, extensions })))
-    }
-
-    /// Makes sure of a queue, and returns its handle.
-    ///
-    /// A bare name uses the queue if it exists, whatever its settings, and otherwise creates it
-    /// durable; see [`QueueSpec`] for the rest. While a handle lives, the queue and its bindings
-    /// are put back after a lost connection. A handle takes no channel.
-    ///
-    /// # Errors
-    ///
-    /// [`Refused`](crate::ErrorKind::Refused), with the broker's text, if the queue exists with
-    /// other settings (406), is missing and may only be checked (404), or is not the user's (403,
-    /// 405). The client is unharmed.
-    ///
-    /// # Cancel safety
-    ///
-    /// If dropped, a named queue may or may not have been declared; a private one is deleted.
-    pub async fn queue(&self, spec: impl Into<QueueSpec>) -> Result<Queue> {
-        Queue::declare(self, spec.into()).await
-    }
-
-    /// Makes sure of an exchange, and returns its handle.
-    ///
-    /// A bare name only checks that it exists; see [`ExchangeSpec`]. Errors and cancel safety are
-    /// those of [`queue`](Self::queue).
-    pub async fn exchange(&self, spec: impl Into<ExchangeSpec>) -> Result<Exchange> {
-        Exchange::declare(self, spec.into()).await
-    }
-
-    /// The nameless exchange, which routes a message to the queue that its routing key names.
-    pub fn default_exchange(&self) -> Exchange {
-        Exchange::nameless(self)
-    }
-
-    /// Opens a [`Channel`] for the plain protocol, on the connection that publishes.
-    ///
-    /// # Errors
-    ///
-    /// [`Limit`](crate::ErrorKind::Limit) if all of the connection's channels are in use.
-    ///
-    /// # Cancel safety
-    ///
-    /// If dropped, the channel is closed.
-    pub async fn channel(&self) -> Result<Channel> {
-        Channel::open(self.links()).await
     }
 
     /// The state of the client now.
@@ -139,7 +79,7 @@ impl Client {
     }
 
     /// Gives the broker a new token for the open connections, and uses it for later logins.
-    /// [`Builder::credentials_from`] does this by itself.
+    /// [`Builder::credentials_from`](crate::Builder::credentials_from) does this by itself.
     ///
     /// # Errors
     ///
@@ -177,7 +117,7 @@ impl Client {
         self.links().begin_close();
         let mut result = Ok(());
         // What the publishing connection lost matters more.
-        let publishing = self.0.publishing.get().map(|lane| &lane.link);
+        let publishing = self.0.publishing.get().map(|publisher| &publisher.link);
         for link in publishing.into_iter().chain(&self.links().both) {
             result = result.and(poll_fn(|cx| link.with(|it| it.poll_closed(cx.waker()))).await);
         }
@@ -195,7 +135,7 @@ impl Client {
         })
     }
 
-    /// The [deadline of a publish](Builder::publish_timeout).
+    /// The [deadline of a publish](crate::Builder::publish_timeout).
     pub fn publish_timeout(&self) -> Duration {
         self.links().setup.config.options.publish_timeout
     }
@@ -216,9 +156,8 @@ impl Client {
     }
 
     #[inline]
-    pub(super) fn publishing(&self) -> &Arc<Lane> {
-        let open = || Lane::new(self.links(), Role::Publishing, Purpose::Publishing);
-        self.0.publishing.get_or_init(open)
+    pub(super) fn publisher(&self) -> &Arc<Publisher> {
+        self.0.publishing.get_or_init(|| Publisher::new(self.links(), None))
     }
 }
 

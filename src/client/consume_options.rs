@@ -3,8 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::error::{Error, Result};
-use crate::io::now;
-use crate::proto::{Consume, Cursor, Evidence, Origin, STREAM_OFFSET};
+use crate::proto::{CONSUMER_PRIORITY, Consume, STREAM_OFFSET};
 use crate::wire::{Name, Table, Value};
 
 pub const NEVER_EMPTIES: &str = "a stream cannot be read until it is empty, since it never empties";
@@ -82,7 +81,7 @@ impl ConsumeOptions {
 
     /// Consumers with a higher priority get messages first, while their prefetch has room.
     pub fn priority(self, priority: i32) -> Self {
-        self.argument("x-priority", priority)
+        self.argument(CONSUMER_PRIORITY, priority)
     }
 
     /// Reads a stream from `offset`. After an interruption the consumer goes on with the oldest
@@ -91,9 +90,10 @@ impl ConsumeOptions {
         self.argument(STREAM_OFFSET, offset)
     }
 
-    /// Ends the consumer, as [`Consumer::cancel`](crate::Consumer::cancel) does, once it finds
-    /// the queue empty. With a stream or a plain channel it is
-    /// [`Invalid`](crate::ErrorKind::Invalid).
+    /// Ends the consumer, as [`Consumer::cancel`](crate::Consumer::cancel) does, once the queue has
+    /// shown that it is empty. It waits out a lost connection, and fails with
+    /// [`Timeout`](crate::ErrorKind::Timeout) if the queue gives no answer for as long as a request
+    /// may take. With a stream or a plain channel it is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn until_empty(self) -> Self {
         Self { until_empty: true, ..self.refuse_stream(NEVER_EMPTIES) }
     }
@@ -126,27 +126,13 @@ impl ConsumeOptions {
         self.until_empty
     }
 
-    /// `stream` is `None` if the queue is known to be no stream.
-    pub(super) fn for_queue(&self, stream: Option<Evidence>) -> Result<Consume> {
+    pub(super) fn consume(&self) -> Result<Consume> {
         let Self { prefetch, exclusive, no_ack, .. } = *self;
-        let start = self.arguments.get(STREAM_OFFSET);
-        let stream = start.map(|_| Evidence::Declared).or(stream);
         if prefetch == Some(0) {
             return Err(Error::invalid("the prefetch must be at least 1"));
         }
-        if let (Some(refusal), Some(Evidence::Declared)) = (self.stream_refusal(), stream) {
-            return Err(refusal);
-        }
-        let origin = match start {
-            Some(start) if !matches!(start.as_str(), Some("next" | "last")) => {
-                Origin::Offset(start.clone())
-            }
-            _ => Origin::Moment { began: (now(), SystemTime::now()), clock: SystemTime::now },
-        };
-        let cursor = stream.map(|evidence| Cursor::new(origin, evidence));
         let tag = self.tag.as_deref().filter(|tag| !tag.is_empty());
         let tag = tag.map(|tag| Name::new("consumer tag", tag)).transpose()?;
-        let (queue, arguments) = (Name::default(), self.arguments.clone());
-        Ok(Consume { queue, tag, prefetch, no_ack, exclusive, arguments, cursor })
+        Ok(Consume { tag, prefetch, no_ack, exclusive, arguments: self.arguments.clone() })
     }
 }

@@ -5,78 +5,78 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::SystemTime;
 
 use futures_core::{FusedStream, Stream};
 use tokio::task::coop;
 
-use super::consume_options::NEVER_EMPTIES;
-use super::lane::Lane;
-use super::{ConsumeOptions, Delivery, Queue};
+use super::channel_handle::ChannelHandle;
+use super::declared::Declared;
+use super::drain::cancel_when_empty;
+use super::links::Role;
+use super::{ConsumeOptions, Delivery};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::now;
-use crate::proto::{Arrival, Consume, SubscriptionId};
+use crate::proto::{ConsumerId, Flush, Reply, Session, Start};
 
-/// How long an `until_empty` consumer goes without a delivery before it asks for the queue's depth.
-const LULL: Duration = Duration::from_millis(50);
-/// A queue that has messages and delivers none for this long may be a stream.
-const SUSPICIOUS_LULL: Duration = Duration::from_secs(1);
-
-/// Resolves when the queue is empty and nothing is on its way.
-type EmptinessProbe = Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>;
-
-/// Resolves to a first delivery that has an offset, once it is known whether its queue is a stream.
-type TypeProbe = Pin<Box<dyn Future<Output = Result<Delivery>> + Send + Sync>>;
+type Drain = Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>;
 
 /// The deliveries from one queue. It is also a [`Stream`] of `Result<Delivery>`, which ends after
 /// an error.
 ///
-/// A consumer from a [`Queue`] or an [`Exchange`](crate::Exchange) subscribes again after a lost
+/// A consumer from a [`Queue`](crate::Queue) or an [`Exchange`](crate::Exchange) subscribes again after a lost
 /// connection, a closed channel or the broker's cancel, and puts back a queue that it may create.
 /// If it cannot, it yields an error that says why. One from a plain [`Channel`](crate::Channel)
 /// ends with an error at the first of these.
 ///
-/// If consumer timeouts keep charging a quorum queue's messages that were never taken, it halves
-/// its prefetch, and subscribes again only when it is next asked for a delivery.
+/// A quorum queue counts every prefetched message as delivered when a consumer ends. So where its
+/// messages have been counted before, the consumer fetches one only when it is asked for one. A
+/// message that you never take therefore never reaches the queue's delivery limit.
 ///
 /// Dropping it cancels it, and hands back the messages that were not taken. Deliveries that were
 /// taken can still be settled.
 pub struct Consumer {
-    lane: Arc<Lane>,
-    id: SubscriptionId,
-    /// Keeps the queue alive, so that it is rebuilt.
-    queue: Option<Queue>,
+    channel: Arc<ChannelHandle>,
+    id: ConsumerId,
+    /// Keeps the queue alive, so that it is restored.
+    queue: Option<Arc<Declared>>,
     until_empty: bool,
-    stream_refusal: Option<Error>,
-    probe: Option<EmptinessProbe>,
-    has_delivered: bool,
-    flushed_at: u64,
-    type_probe: Option<TypeProbe>,
+    drain: Option<Drain>,
     stream_has_ended: bool,
 }
 
 impl Consumer {
-    pub(super) async fn start(
-        lane: Arc<Lane>,
-        consume: Consume,
-        queue: Option<Queue>,
-        options: &ConsumeOptions,
-    ) -> Result<Self> {
-        let (id, caller) = lane.with(|session, lane| session.subscribe(lane, consume, now()))?;
-        let consumer = Self {
-            lane,
-            id,
-            queue,
-            until_empty: options.ends_when_empty(),
+    pub(super) async fn of_queue(queue: Arc<Declared>, options: &ConsumeOptions) -> Result<Self> {
+        let consume = options.consume()?;
+        if consume.no_ack {
+            return Err(Error::invalid(
+                "no_ack can lose messages, so only a plain Channel offers it",
+            ));
+        }
+        let links = queue.client.links();
+        let link = links.for_role(Role::Consuming);
+        let start = Start {
+            queue: queue.entity.clone(),
+            has_backlog: !consume.names_offset() && queue.has_quorum_backlog().await?,
+            consume,
             stream_refusal: options.stream_refusal(),
-            probe: None,
-            has_delivered: false,
-            flushed_at: 0,
-            type_probe: None,
-            stream_has_ended: false,
+            clock: SystemTime::now,
         };
-        consumer.lane.link.reply(consumer.lane.id, caller).await?;
+        let (id, started) = link.with(|session| session.consume(start, now()))?;
+        let channel = ChannelHandle::new(links, link, id);
+        let mut consumer = Self::start(channel, ConsumerId::default(), started).await?;
+        (consumer.queue, consumer.until_empty) = (Some(queue), options.ends_when_empty());
         Ok(consumer)
+    }
+
+    pub(super) async fn start(
+        channel: Arc<ChannelHandle>,
+        id: ConsumerId,
+        started: Reply<()>,
+    ) -> Result<Self> {
+        let (queue, until_empty, drain, stream_has_ended) = Default::default();
+        let consumer = Self { channel, id, queue, until_empty, drain, stream_has_ended };
+        started.await.map(|()| consumer)
     }
 
     /// The next delivery, however long that takes. `None` means that the consumer was ended on
@@ -104,8 +104,10 @@ impl Consumer {
         let Some(first) = self.recv().await? else { return Ok(0) };
         let before = batch.len();
         batch.push(first);
-        self.lane.with(|session, lane| {
-            batch.extend(session.arrivals(lane, self.id).take(others).map(|it| self.deliver(it)));
+        self.channel.with(|session, channel| {
+            let arrivals =
+                std::iter::from_fn(|| session.take_arrival(channel, self.id)).take(others);
+            batch.extend(arrivals.map(|arrival| Delivery::new(&self.channel, arrival)));
         });
         Ok(batch.len() - before)
     }
@@ -113,13 +115,20 @@ impl Consumer {
     /// How often the consumer has lost its place on the broker. A subscriber whose count has grown
     /// may have missed messages; any other consumer may see some again.
     pub fn interruptions(&self) -> u64 {
-        self.lane.with(|session, lane| session.interruptions(lane, self.id))
+        self.channel.with(Session::interruptions)
     }
 
     /// Tells the broker to send no more. [`recv`](Self::recv) gives what has already been sent,
     /// and then `None`.
     pub fn cancel(&self) {
-        self.lane.with(|session, lane| session.cancel(lane, self.id));
+        self.channel.with(|session, channel| session.cancel(channel, self.id));
+    }
+
+    /// Subscribes again on the same channel, so that the deliveries that are out no longer count
+    /// toward the prefetch. A single active consumer may lose its place to one that stands by. On a
+    /// stream or a plain channel this does nothing.
+    pub fn renew_prefetch(&self) {
+        self.channel.with(Session::renew_prefetch);
     }
 
     /// Waits until the broker has read the acks of this consumer's deliveries so far.
@@ -128,111 +137,52 @@ impl Consumer {
     ///
     /// [`Unknown`](ErrorKind::Unknown) if an ack since the last call may have been lost with its
     /// channel. Such a message is delivered again. This is cancel-safe.
-    pub async fn flush(&mut self) -> Result<()> {
-        self.lane.sync().await?;
-        let interruptions = self.interruptions();
-        if std::mem::replace(&mut self.flushed_at, interruptions) == interruptions {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::Unknown, "acks may have been lost with their channel"))
+    pub async fn flush(&self) -> Result<()> {
+        self.channel.flush(Flush::Acks).await
     }
 
     /// Like dropping the consumer, but waits until the broker has read the acks so far and has
-    /// taken back the messages that were held or not taken. It fails only at the request deadline.
+    /// taken back the messages that were held or not taken.
+    ///
+    /// # Errors
+    ///
+    /// [`Unknown`](ErrorKind::Unknown) if acks may have been lost with a connection, and their
+    /// messages have not come to this consumer again.
     ///
     /// # Cancel safety
     ///
     /// If dropped, the same happens in the background.
     pub async fn close(self) -> Result<()> {
-        let lane = self.lane.clone();
+        let channel = self.channel.clone();
         drop(self);
-        lane.sync().await
+        match channel.flush(Flush::Close).await {
+            // `Client::close` has done it, and has told of any loss.
+            Err(error) if error.kind() == ErrorKind::Closed && error.cause().is_none() => Ok(()),
+            result => result,
+        }
     }
 
     #[inline]
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
-        if self.has_delivered { self.poll_delivery(cx) } else { self.poll_first(cx) }
-    }
-
-    /// An offset may be left over from a stream that the message was moved out of, and a stream's
-    /// messages are settled differently.
-    #[cold]
-    fn poll_first(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
-        let probe = match &mut self.type_probe {
-            Some(probe) => probe,
-            None => {
-                let Some(first) = ready!(self.poll_delivery(cx))? else {
-                    return Poll::Ready(Ok(None));
-                };
-                let queue = self.queue.clone().filter(|_| first.stream_offset().is_some());
-                let (lane, id, refusal) = (self.lane.clone(), self.id, self.stream_refusal.clone());
-                self.type_probe.insert(Box::pin(async move {
-                    if let Some(queue) = queue
-                        && let Some(is_stream) = queue.is_stream().await
-                    {
-                        lane.with(|session, lane| session.learn_type(lane, id, is_stream));
-                        if let Some(refusal) = refusal.filter(|_| is_stream) {
-                            return Err(refusal);
-                        }
-                    }
-                    Ok(first)
-                }))
-            }
-        };
-        let first = ready!(probe.as_mut().poll(cx));
-        (self.type_probe, self.has_delivered) = (None, first.is_ok());
-        Poll::Ready(first.map(Some))
-    }
-
-    #[inline]
-    fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
         // A full inbox never has to wait, and would otherwise starve the driver that sends acks.
         let budget = ready!(coop::poll_proceed(cx));
-        let poll = self.lane.with(|session, lane| session.poll_arrival(lane, self.id, cx.waker()));
-        let Poll::Ready(arrival) = poll else {
-            return self.poll_emptiness(cx).map(Err);
-        };
+        let poll = self.channel.with(|it, channel| it.poll_arrival(channel, self.id, cx.waker()));
+        let Poll::Ready(arrival) = poll else { return self.poll_drain(cx).map(Err) };
         budget.made_progress();
-        self.probe = None;
-        Poll::Ready(arrival.map(|arrival| arrival.map(|arrival| self.deliver(arrival))))
+        self.drain = None;
+        Poll::Ready(arrival.map(|it| it.map(|arrival| Delivery::new(&self.channel, arrival))))
     }
 
     /// Cancels an `until_empty` consumer once its queue is empty. Ready only with an error.
-    fn poll_emptiness(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+    fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
         let Some(queue) = self.queue.as_ref().filter(|_| self.until_empty) else {
             return Poll::Pending;
         };
-        let start = || -> EmptinessProbe { Box::pin(emptied(queue.clone(), self.lane.clone())) };
-        let result = ready!(self.probe.get_or_insert_with(start).as_mut().poll(cx));
-        self.probe = None;
-        match result {
-            // An outage ends no consumer.
-            Err(error) if error.is_retryable() => cx.waker().wake_by_ref(),
-            Err(error) if error.kind() != ErrorKind::Closed => return Poll::Ready(error),
-            _ => {
-                self.until_empty = false;
-                self.cancel();
-            }
-        }
-        Poll::Pending
-    }
-
-    #[inline]
-    fn deliver(&self, arrival: Arrival) -> Delivery {
-        Delivery::new(&self.lane, arrival, Some(self.id))
-    }
-}
-
-async fn emptied(queue: Queue, lane: Arc<Lane>) -> Result<()> {
-    let began = now();
-    loop {
-        tokio::time::sleep(LULL).await;
-        if queue.depth().await? == 0 {
-            return lane.sync().await;
-        }
-        if now() - began > SUSPICIOUS_LULL && queue.is_stream().await == Some(true) {
-            return Err(Error::invalid(NEVER_EMPTIES));
-        }
+        let start =
+            || -> Drain { Box::pin(cancel_when_empty(queue.clone(), self.channel.clone())) };
+        let result = ready!(self.drain.get_or_insert_with(start).as_mut().poll(cx));
+        (self.drain, self.until_empty) = (None, result.is_err());
+        result.err().map_or(Poll::Pending, Poll::Ready)
     }
 }
 
@@ -258,12 +208,13 @@ impl FusedStream for Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.lane.with(|session, lane| session.unsubscribe(lane, self.id));
+        self.channel.with(|session, channel| session.unsubscribe(channel, self.id));
     }
 }
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer").field("queue", &self.queue).finish_non_exhaustive()
+        let queue = self.queue.as_ref().map(|queue| queue.entity.name().as_str().to_owned());
+        f.debug_struct("Consumer").field("queue", &queue).finish_non_exhaustive()
     }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Client;
-use super::lane::call;
 use super::links::Role;
+use super::replies::{QueueInfo, queue_info};
 use crate::error::{ErrorKind, Result};
 use crate::io::{Link, now};
-use crate::proto::{Binding, Blueprint, Entity, EntityKind, LaneId, Reply, Request, Topology};
+use crate::proto::{Binding, Blueprint, Entity, EntityKind, Operation, QueueType, Registry};
 use crate::wire::{EncodedTable, Name, Table};
 
 /// Whether, and how, a spec is sent to the broker.
@@ -21,10 +23,12 @@ pub enum Declaration {
 }
 
 impl Declaration {
-    /// Whether to check, and the request to create with.
-    pub fn steps(self, create: Request) -> (bool, Option<Request>) {
-        let check = matches!(self, Self::IfMissing | Self::CheckOnly);
-        (check, matches!(self, Self::IfMissing | Self::Strict).then_some(create))
+    /// Whether to check, and whether to create.
+    pub fn steps(self) -> (bool, bool) {
+        (
+            matches!(self, Self::IfMissing | Self::CheckOnly),
+            matches!(self, Self::IfMissing | Self::Strict),
+        )
     }
 }
 
@@ -45,63 +49,76 @@ pub struct Declared {
 impl Declared {
     /// Describes the entity without telling the broker.
     pub fn assume(client: &Client, blueprint: Blueprint) -> Self {
-        let entity = client.links().setup.topology.describe(blueprint);
+        let entity = client.links().setup.registry.describe(blueprint);
         Self { client: client.clone(), entity }
     }
 
     pub async fn build(client: &Client, blueprint: Blueprint) -> Result<Self> {
         let declared = Self::assume(client, blueprint);
-        let link = declared.link();
-        let caller = link.with(|session| session.declare(&declared.entity, now()))?;
-        link.reply(LaneId::REQUESTS, caller).await?;
+        declared.link().with(|session| session.declare(&declared.entity, now()))?.await?;
         Ok(declared)
     }
 
-    /// Makes the request that `request` builds from the entity's name.
-    pub async fn call(&self, request: impl Fn(&Name) -> Request) -> Result<Reply> {
-        self.call_on(self.link(), LaneId::REQUESTS, request).await
+    pub async fn call(&self, operation: Operation) -> Result<Bytes> {
+        self.link().with(|session| session.call(&self.entity, operation, now()))?.await
     }
 
-    pub async fn call_on(
-        &self,
-        link: &Link,
-        lane: LaneId,
-        request: impl Fn(&Name) -> Request,
-    ) -> Result<Reply> {
-        loop {
-            let name = self.entity.name();
-            match call(link, lane, request(&name)).await {
-                // A private queue has come back under a new name in the meantime.
-                Err(error) if error.kind() == ErrorKind::Refused && name != self.entity.name() => {}
-                result => return result,
-            }
+    pub async fn info(&self) -> Result<QueueInfo> {
+        queue_info(&self.call(Operation::Check).await?)
+    }
+
+    pub async fn detect_type(&self) -> Result<QueueType> {
+        match self.entity.detected_type() {
+            Some(known) => Ok(known),
+            None => self.link().with(|session| session.detect_type(&self.entity, now()))?.await,
         }
+    }
+
+    /// Whether this is a quorum queue in which messages wait, which a prefetch could wear out.
+    ///
+    /// The type is asked for last, since the broker logs that as an error. If it refuses to tell,
+    /// the consumer will learn why.
+    pub async fn has_quorum_backlog(&self) -> Result<bool> {
+        fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
+            let is_refused = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Refused);
+            if is_refused { Ok(None) } else { result.map(Some) }
+        }
+        if !matches!(self.entity.known_type(), None | Some(QueueType::Quorum)) {
+            return Ok(false);
+        }
+        let depth = match self.entity.take_opening_depth() {
+            None => unless_refused(self.info().await)?.map(|info| info.messages),
+            told => told,
+        };
+        Ok(depth != Some(0)
+            && (self.entity.known_type().is_some()
+                || unless_refused(self.detect_type().await)? == Some(QueueType::Quorum)))
     }
 
     pub async fn bind(&self, binding: Binding) -> Result<()> {
         // Recorded first, so that no reconnect can fall between the reply and the record.
-        let is_new = self.topology().bind(&self.entity, binding.clone());
+        let is_new = self.registry().bind(&self.entity, binding.clone());
         let mut unless_bound = Undo(is_new.then_some(|| self.entity.unbind(&binding)));
-        self.call(|name| binding.bind(self.entity.kind, name)).await?;
+        self.call(Operation::Bind(binding.clone())).await?;
         unless_bound.0 = None;
         Ok(())
     }
 
     pub async fn unbind(&self, binding: Binding) -> Result<()> {
-        self.topology().unbind(&self.entity, &binding);
-        self.call(|name| binding.unbind(self.entity.kind, name)).await.map(drop)
+        self.registry().unbind(&self.entity, &binding);
+        self.call(Operation::Unbind(binding)).await.map(drop)
     }
 
-    pub async fn delete(&self) -> Result<Reply> {
+    pub async fn delete(&self) -> Result<Bytes> {
         // Marked first, or a consumer that the broker cancels would create the queue anew.
-        self.topology().set_deleted(&self.entity, true);
-        let result = self.call(|name| self.entity.kind.delete(name, false, false)).await;
+        self.registry().set_deleted(&self.entity, true);
+        let result = self.call(Operation::DELETE).await;
         match &result {
             Err(error) if error.kind() == ErrorKind::Refused => {
-                self.topology().set_deleted(&self.entity, false);
+                self.registry().set_deleted(&self.entity, false);
             }
             _ if self.entity.kind == EntityKind::Exchange => {
-                self.topology().unbind_all_from(&self.entity.name());
+                self.registry().unbind_all_from(&self.entity.name());
             }
             _ => {}
         }
@@ -110,11 +127,15 @@ impl Declared {
 
     fn link(&self) -> &Arc<Link> {
         let links = self.client.links();
-        if self.entity.exclusive { links.for_role(Role::Consuming) } else { links.for_requests() }
+        if self.entity.settings.exclusive {
+            links.for_role(Role::Consuming)
+        } else {
+            links.for_requests()
+        }
     }
 
-    fn topology(&self) -> &Topology {
-        &self.client.links().setup.topology
+    fn registry(&self) -> &Registry {
+        &self.client.links().setup.registry
     }
 }
 

@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::lane::Lane;
+use super::channel_handle::ChannelHandle;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::now;
-use crate::proto::{
-    Arrival, Content, DELIVERY_COUNT, Receipt, Reply, STREAM_OFFSET, Settlement, SubscriptionId,
-};
+use crate::proto::{Arrival, Content, Receipt, STREAM_OFFSET, Settlement, earlier_deliveries};
 use crate::wire::method::BasicDeliver;
 use crate::wire::{Encode, Message, Properties, ShortStr, Table, Value};
 
@@ -22,13 +20,17 @@ const LONGEST_DROP_PAUSE: Duration = Duration::from_secs(30);
 
 /// A message from the broker, which keeps it until it is settled.
 ///
-/// Settling takes `self` and does not wait: the frame goes out with the connection's next write,
-/// and [`Client::close`](crate::Client::close) waits for it. It fails only with
-/// [`Stale`](ErrorKind::Stale), if the channel that brought the delivery is gone; nothing is sent
-/// then, and the broker delivers the message again.
+/// Settling takes `self` and does not wait: the frame goes out with the connection's next write.
+/// [`Consumer::flush`](crate::Consumer::flush) and [`Client::close`](crate::Client::close) wait for it.
 ///
-/// A delivery that is dropped unsettled is [requeued](Self::requeue) after a second, and a second
-/// more for each [earlier delivery](Self::delivery_count), up to 30.
+/// If the channel that brought the delivery is gone, the delivery is [stale](Self::is_stale): nothing
+/// is sent, and the broker delivers the message again. That is an error, [`Stale`](ErrorKind::Stale),
+/// only where no consumer goes on: on a plain channel, or once the consumer has failed or the client
+/// is closed.
+///
+/// A delivery that is dropped unsettled comes again after a second, and a second more for each
+/// [earlier delivery](Self::delivery_count), up to 30. Once a quorum queue has counted it twice, it
+/// comes again without going back to the broker, so drops never reach the queue's delivery limit.
 ///
 /// ```compile_fail,E0382
 /// fn twice(delivery: leveret::Delivery) {
@@ -40,41 +42,34 @@ const LONGEST_DROP_PAUSE: Duration = Duration::from_secs(30);
 pub struct Delivery {
     content: Content,
     redelivered: bool,
-    debt: Option<Debt>,
+    drops: u16,
+    ack_target: Option<AckTarget>,
 }
 
 /// Who is owed a settlement.
-enum Debt {
-    Broker { lane: Arc<Lane>, receipt: Receipt, consumer: Option<SubscriptionId> },
+enum AckTarget {
+    Broker { channel: Arc<ChannelHandle>, receipt: Receipt },
     Test(Arc<OnceLock<Settlement>>),
 }
 
 impl Delivery {
     #[inline]
-    pub(super) fn new(
-        lane: &Arc<Lane>,
-        arrival: Arrival,
-        consumer: Option<SubscriptionId>,
-    ) -> Self {
-        let Arrival { content, receipt, redelivered } = arrival;
-        let debt = receipt.map(|receipt| Debt::Broker { lane: lane.clone(), receipt, consumer });
-        Self { content, redelivered, debt }
-    }
-
-    pub(super) fn fetched(lane: &Arc<Lane>, reply: Reply) -> Option<Self> {
-        let Reply::Message(arrival) = reply else { return None };
-        Some(Self::new(lane, *arrival, None))
+    pub(super) fn new(channel: &Arc<ChannelHandle>, arrival: Arrival) -> Self {
+        let Arrival { content, receipt, redelivered, drops } = arrival;
+        let ack_target =
+            receipt.map(|receipt| AckTarget::Broker { channel: channel.clone(), receipt });
+        Self { content, redelivered, drops, ack_target }
     }
 
     /// An empty delivery that is only to be read, like a snapshot.
     pub(super) fn blank(redelivered: bool) -> Self {
         let (method, body) = Default::default();
         let content = Content { method, properties: Properties::from_encoded(Bytes::new()), body };
-        Self { content, redelivered, debt: None }
+        Self { content, redelivered, drops: 0, ack_target: None }
     }
 
     pub(super) fn reporting_to(mut self, outcome: Arc<OnceLock<Settlement>>) -> Self {
-        self.debt = Some(Debt::Test(outcome));
+        self.ack_target = Some(AckTarget::Test(outcome));
         self
     }
 
@@ -137,13 +132,13 @@ impl Delivery {
     /// or, if [redelivered](Self::redelivered), 1.
     pub fn delivery_count(&self) -> u64 {
         // On a first delivery, the header can only be left over from another queue.
-        let counted = || self.content.count_header(DELIVERY_COUNT).unwrap_or(0).max(1);
+        let counted = || earlier_deliveries(self.properties()) + u64::from(self.drops);
         if self.redelivered { counted() } else { 0 }
     }
 
     /// The message's place in its stream, if it came from one.
     pub fn stream_offset(&self) -> Option<u64> {
-        self.content.count_header(STREAM_OFFSET)
+        self.properties().count(STREAM_OFFSET)
     }
 
     /// The message with its body and properties unchanged, to publish elsewhere. The broker acts
@@ -154,7 +149,7 @@ impl Delivery {
 
     /// A copy to read, which may be kept for any time. Settling or dropping it does nothing.
     pub fn snapshot(&self) -> Self {
-        Self { content: self.content.detached(), redelivered: self.redelivered, debt: None }
+        Self { content: self.content.detached(), ack_target: None, ..*self }
     }
 
     /// Has the delivery read as `message` would, had it come by this route. It is settled as
@@ -183,8 +178,8 @@ impl Delivery {
     /// Whether the channel that brought the delivery is gone, so that the broker has taken the
     /// message back and settling it sends nothing.
     pub fn is_stale(&self) -> bool {
-        matches!(&self.debt, Some(Debt::Broker { lane, receipt, .. })
-            if lane.with(|session, lane| session.is_stale(lane, *receipt)))
+        matches!(&self.ack_target, Some(AckTarget::Broker { channel, receipt })
+            if channel.with(|session, id| session.is_stale(id, *receipt)))
     }
 
     /// Tells the broker that the message is dealt with, and can be forgotten.
@@ -215,20 +210,16 @@ impl Delivery {
     /// Leaves the message unacknowledged until its consumer ends, or, after a `get`, until the
     /// queue's handle or the channel goes. It keeps its place in the prefetch meanwhile.
     pub fn hold(mut self) {
-        let consumer = match &self.debt {
-            Some(Debt::Broker { consumer, .. }) => *consumer,
-            _ => None,
-        };
-        self.settle(Settlement::Hold(consumer)).ok();
+        self.settle(Settlement::Hold).ok();
     }
 
     #[inline]
     fn settle(&mut self, how: Settlement) -> Result<()> {
-        match self.debt.take() {
-            Some(Debt::Broker { lane, receipt, .. }) => {
-                return lane.with(|session, lane| session.settle(lane, receipt, how));
+        match self.ack_target.take() {
+            Some(AckTarget::Broker { channel, receipt }) => {
+                return channel.with(|session, id| session.settle(id, receipt, how));
             }
-            Some(Debt::Test(outcome)) => _ = outcome.set(how),
+            Some(AckTarget::Test(outcome)) => _ = outcome.set(how),
             None => {}
         }
         Ok(())
@@ -238,14 +229,20 @@ impl Delivery {
     fn requeue_later(&mut self) {
         let times = u32::try_from(self.delivery_count()).unwrap_or(u32::MAX).saturating_add(1);
         let pause = DROP_PAUSE.saturating_mul(times).min(LONGEST_DROP_PAUSE);
-        self.settle(Settlement::RequeueAt(now() + pause)).ok();
+        let Some(AckTarget::Broker { channel, receipt }) = &self.ack_target else {
+            self.settle(Settlement::RequeueAt(now() + pause)).ok();
+            return;
+        };
+        let (content, redelivered, drops) = (self.content.clone(), self.redelivered, self.drops);
+        let arrival = Arrival { content, receipt: Some(*receipt), redelivered, drops };
+        channel.with(|session, id| session.redeliver_at(id, arrival, now() + pause));
     }
 }
 
 impl Drop for Delivery {
     #[inline]
     fn drop(&mut self) {
-        if self.debt.is_some() {
+        if self.ack_target.is_some() {
             self.requeue_later();
         }
     }

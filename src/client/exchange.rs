@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::declared::{Declared, binding};
-use super::publish::Outlet;
+use super::publish::PublishTarget;
 use super::{BatchResults, Client, Confirm, ConsumeOptions, Consumer, ExchangeSpec, QueueSpec};
 use crate::error::{Error, Result};
 use crate::proto::{Blueprint, EntityKind};
@@ -20,18 +20,23 @@ pub struct Exchange {
     mandatory: bool,
 }
 
+impl Client {
+    /// Makes sure of an exchange, and returns its handle.
+    ///
+    /// A bare name only checks that it exists; see [`ExchangeSpec`]. Errors and cancel safety are
+    /// those of [`queue`](Self::queue).
+    pub async fn exchange(&self, spec: impl Into<ExchangeSpec>) -> Result<Exchange> {
+        Declared::build(self, spec.into().blueprint()?).await.map(Exchange::new)
+    }
+
+    /// The nameless exchange, which routes a message to the queue that its routing key names.
+    pub fn default_exchange(&self) -> Exchange {
+        let nameless = Blueprint::assumed(EntityKind::Exchange, Name::default());
+        Exchange::new(Declared::assume(self, nameless))
+    }
+}
+
 impl Exchange {
-    pub(super) async fn declare(client: &Client, spec: ExchangeSpec) -> Result<Self> {
-        Declared::build(client, spec.blueprint()?).await.map(Self::new)
-    }
-
-    pub(super) fn nameless(client: &Client) -> Self {
-        Self::new(Declared::assume(
-            client,
-            Blueprint::assumed(EntityKind::Exchange, Name::default()),
-        ))
-    }
-
     fn new(declared: Declared) -> Self {
         let name = declared.entity.name().into_owned();
         Self { declared: Arc::new(declared), name, mandatory: true }
@@ -67,7 +72,7 @@ impl Exchange {
         routing_key: impl AsRef<[u8]>,
         message: impl Into<Message>,
     ) -> Result<()> {
-        self.outlet().publish(routing_key.as_ref(), message.into()).await
+        self.target().publish(routing_key.as_ref(), message.into()).await
     }
 
     /// Starts a publish, and waits only for room; see [`Queue::submit`](crate::Queue::submit).
@@ -76,7 +81,7 @@ impl Exchange {
         routing_key: impl AsRef<[u8]>,
         message: impl Into<Message>,
     ) -> Result<Confirm> {
-        self.outlet().submit(routing_key.as_ref(), message.into()).await
+        self.target().submit(routing_key.as_ref(), message.into()).await
     }
 
     /// Publishes pairs of routing key and message, with a result for each; see
@@ -86,7 +91,7 @@ impl Exchange {
         messages: impl IntoIterator<IntoIter: Send, Item = (K, M)>,
     ) -> impl Future<Output = BatchResults> + Send {
         let messages = messages.into_iter().map(|(key, message)| (key, message.into()));
-        self.outlet().publish_batch(messages)
+        self.target().publish_batch(messages)
     }
 
     /// Publishes without waiting for the result; see
@@ -153,9 +158,9 @@ impl Exchange {
     }
 
     #[inline]
-    fn outlet(&self) -> Outlet<'_> {
-        let (lane, exchange) = (self.client().publishing(), self.name().as_bytes());
-        Outlet { lane, exchange, mandatory: self.mandatory, confirmed: true }
+    fn target(&self) -> PublishTarget<'_> {
+        let (publisher, exchange) = (self.client().publisher(), self.name().as_bytes());
+        PublishTarget { publisher, exchange, mandatory: self.mandatory, confirmed: true }
     }
 }
 

@@ -2,9 +2,8 @@
 
 use super::declared::Declaration;
 use crate::error::{Error, Result};
-use crate::proto::{Blueprint, EntityKind, OnLoss, Request};
-use crate::wire::method::ExchangeDeclare;
-use crate::wire::{EncodedTable, Name, ShortStr, Table, Value};
+use crate::proto::{ALTERNATE_EXCHANGE, Blueprint, EntityKind, Settings};
+use crate::wire::{Name, Table, Value};
 
 /// An exchange's name, type and settings, for [`Client::exchange`](crate::Client::exchange).
 ///
@@ -83,7 +82,7 @@ impl ExchangeSpec {
     /// Passes messages that reach no queue on to this exchange. If it routes them, they count as
     /// routed.
     pub fn alternate(self, exchange: impl Into<String>) -> Self {
-        self.argument("alternate-exchange", exchange.into())
+        self.argument(ALTERNATE_EXCHANGE, exchange.into())
     }
 
     /// Sets any argument of `exchange.declare`.
@@ -112,20 +111,15 @@ impl ExchangeSpec {
             )));
         }
         let name = Name::of_entity("exchange name", &self.name)?;
-        let arguments = EncodedTable::new("exchange argument", &self.arguments)?;
-        let declare = ExchangeDeclare {
-            exchange: name.short(),
-            kind: ShortStr::new("exchange type", &self.kind)?,
-            durable,
-            auto_delete,
-            internal,
-            arguments: arguments.raw(),
-            ..Default::default()
-        };
+        let (exchange_type, arguments) =
+            (Name::new("exchange type", &self.kind)?, self.arguments.clone());
+        let settings =
+            Settings { exchange_type, internal, exclusive: false, durable, auto_delete, arguments };
         // The nameless exchange always exists, and the broker refuses even to check it.
         let declaration = if self.name.is_empty() { Declaration::Skip } else { self.declaration };
-        let (check, create) = declaration.steps(Request::new(&declare, OnLoss::Repeat));
-        Ok(Blueprint { check, create, ..Blueprint::assumed(EntityKind::Exchange, name) })
+        let (checks, creates) = declaration.steps();
+        Blueprint { checks, creates, settings, ..Blueprint::assumed(EntityKind::Exchange, name) }
+            .checked()
     }
 }
 

@@ -11,11 +11,32 @@ use std::task::{Context, Poll, Waker, ready};
 use tokio::task::coop;
 
 use super::BatchResults;
-use super::lane::Lane;
+use super::channel_handle::ChannelHandle;
+use super::links::{Links, Role};
 use crate::error::{Error, Result};
-use crate::proto::{Abandon, PublishId, Status};
+use crate::io::Link;
+use crate::proto::{Abandon, ChannelId, PublishId, Session, Status};
 use crate::wire::method::BasicPublish;
 use crate::wire::{Message, ShortStr};
+
+/// A plain channel, or else what all queue and exchange handles publish through.
+pub struct Publisher {
+    pub link: Arc<Link>,
+    channel: Option<Arc<ChannelHandle>>,
+    _links: Arc<Links>,
+}
+
+impl Publisher {
+    pub fn new(links: &Arc<Links>, channel: Option<Arc<ChannelHandle>>) -> Arc<Self> {
+        let link = links.for_role(Role::Publishing).clone();
+        Arc::new(Self { link, channel, _links: links.clone() })
+    }
+
+    #[inline]
+    fn with<T>(&self, action: impl FnOnce(&mut Session, Option<ChannelId>) -> T) -> T {
+        self.link.with(|session| action(session, self.channel.as_ref().map(|channel| channel.id)))
+    }
+}
 
 /// The broker's answer to a submitted message. Awaiting it gives what `publish` would have.
 ///
@@ -23,7 +44,7 @@ use crate::wire::{Message, ShortStr};
 /// [`Client::close`](crate::Client::close) says so.
 #[must_use = "only the confirm says whether the message arrived"]
 pub struct Confirm {
-    lane: Arc<Lane>,
+    publisher: Arc<Publisher>,
     /// `None` once the result has been given.
     id: Option<PublishId>,
     if_dropped: Abandon,
@@ -33,16 +54,17 @@ impl Confirm {
     /// Waits for room. An error is the message's result.
     async fn admitted(&mut self) -> Result<()> {
         let Some(id) = self.id else { return Ok(()) };
-        let lane = &self.lane;
+        let publisher = &self.publisher;
         let admitted =
-            poll_fn(|cx| lane.with(|it, lane| it.poll_admitted(lane, id, cx.waker()))).await;
+            poll_fn(|cx| publisher.with(|it, via| it.poll_admitted(via, id, cx.waker()))).await;
         admitted.inspect_err(|_| self.id = None)
     }
 
     #[inline]
     fn poll_with(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let id = self.id.expect("a Confirm is not polled after it has completed");
-        let result = ready!(self.lane.with(|session, lane| session.poll_confirm(lane, id, waker)));
+        let result =
+            ready!(self.publisher.with(|session, via| session.poll_confirm(via, id, waker)));
         self.id = None;
         Poll::Ready(result)
     }
@@ -61,7 +83,7 @@ impl Drop for Confirm {
     #[inline]
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.lane.with(|session, lane| session.abandon_publish(lane, id, self.if_dropped));
+            self.publisher.with(|session, via| session.abandon_publish(via, id, self.if_dropped));
         }
     }
 }
@@ -74,31 +96,31 @@ impl fmt::Debug for Confirm {
 
 /// Where messages go, and how.
 #[derive(Clone, Copy)]
-pub struct Outlet<'a> {
-    pub lane: &'a Arc<Lane>,
+pub struct PublishTarget<'a> {
+    pub publisher: &'a Arc<Publisher>,
     pub exchange: &'a [u8],
     pub mandatory: bool,
     /// False only on a plain channel that is not to be put in confirm mode.
     pub confirmed: bool,
 }
 
-impl Outlet<'_> {
+impl PublishTarget<'_> {
     /// Puts the message in line, and returns whether it has room.
     #[inline]
     fn enqueue(self, key: &[u8], message: Message) -> Result<(Confirm, bool)> {
-        let Self { lane, exchange, mandatory, confirmed } = self;
+        let Self { publisher, exchange, mandatory, confirmed } = self;
         let route = ShortStr::new("exchange name", exchange).and_then(|exchange| {
             let routing_key = ShortStr::new("routing key", key)?;
             Ok(BasicPublish { exchange, routing_key, mandatory, ..Default::default() })
         });
         let submitted = match route {
             Ok(route) => {
-                lane.with(|session, lane| session.submit(lane, route, message, confirmed))?
+                publisher.with(|session, via| session.submit(via, route, message, confirmed))?
             }
             Err(error) => return Err(error.attach(message)),
         };
         let (id, if_dropped) = (Some(submitted.id), Abandon::Withdraw);
-        Ok((Confirm { lane: lane.clone(), id, if_dropped }, submitted.admitted))
+        Ok((Confirm { publisher: publisher.clone(), id, if_dropped }, submitted.admitted))
     }
 
     #[inline]
@@ -138,7 +160,7 @@ impl Outlet<'_> {
             };
             batch.pending.push_back(submitted);
             if batch.pending.len().is_multiple_of(Batch::HARVEST_EVERY) {
-                batch.harvest(self.lane);
+                batch.harvest(self.publisher);
             }
         }
         while let Some(submitted) = batch.pending.pop_front() {
@@ -179,22 +201,22 @@ impl Batch {
     #[inline]
     async fn submit(
         &mut self,
-        outlet: Outlet<'_>,
+        target: PublishTarget<'_>,
         key: &[u8],
         message: Message,
     ) -> Result<Confirm> {
-        let (confirm, had_room) = outlet.admit(key, message).await.inspect_err(|error| {
+        let (confirm, had_room) = target.admit(key, message).await.inspect_err(|error| {
             self.outage = error.cause().filter(|cause| cause.is_timeout()).cloned();
         })?;
         if !had_room {
             // The room may be that of messages which have timed out.
-            self.harvest(outlet.lane);
+            self.harvest(target.publisher);
         }
         Ok(confirm)
     }
 
     /// Takes the oldest results, as far as they are there.
-    fn harvest(&mut self, lane: &Lane) {
+    fn harvest(&mut self, publisher: &Publisher) {
         while let Some(oldest) = self.pending.front_mut() {
             let result = match oldest.as_mut().map(|confirm| confirm.poll_with(Waker::noop())) {
                 Ok(Poll::Pending) => return,
@@ -203,7 +225,7 @@ impl Batch {
             };
             if let Err(error) = &result
                 && error.is_timeout()
-                && lane.with(|session, _| session.status()) != Status::Connected
+                && publisher.with(|session, _| session.status()) != Status::Connected
             {
                 self.outage = error.cause().cloned();
             }

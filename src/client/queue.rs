@@ -3,17 +3,17 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use super::channel_handle::ChannelHandle;
 use super::declared::{Declared, binding};
-use super::lane::{Lane, read};
 use super::links::Role;
-use super::publish::Outlet;
+use super::publish::PublishTarget;
+use super::replies::message_count;
 use super::{
-    BatchResults, Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueSpec, QueueType,
+    BatchResults, Client, Confirm, ConsumeOptions, Consumer, Delivery, QueueInfo, QueueSpec,
 };
-use crate::error::{Error, ErrorKind, Result};
-use crate::proto::{EntityKind, Evidence, OnLoss, Purpose, Reply, Request};
-use crate::wire::method::{BasicGet, QueuePurge};
-use crate::wire::{Message, Method, Name, Table};
+use crate::error::{Error, Result};
+use crate::proto::{Operation, QueueType};
+use crate::wire::{Message, Name, Table};
 
 /// A queue to publish to and consume from, made by [`Client::queue`].
 ///
@@ -23,35 +23,33 @@ use crate::wire::{Message, Method, Name, Table};
 pub struct Queue(Arc<Shared>);
 
 struct Shared {
-    declared: Declared,
-    stream: Option<Evidence>,
-    detected_type: OnceLock<QueueType>,
-    fetching: OnceLock<Arc<Lane>>,
+    declared: Arc<Declared>,
+    getter: OnceLock<Arc<ChannelHandle>>,
 }
 
-/// What the broker says of a queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct QueueInfo {
-    /// The queue's name.
-    pub name: String,
-    /// The messages that wait, not counting those delivered and not yet settled.
-    pub messages: u32,
-    /// The consumers, of all clients.
-    pub consumers: u32,
+impl Client {
+    /// Makes sure of a queue, and returns its handle.
+    ///
+    /// A bare name uses the queue if it exists, whatever its settings, and otherwise creates it
+    /// durable; see [`QueueSpec`] for the rest. While a handle lives, the queue and its bindings
+    /// are put back after a lost connection. A handle takes no channel.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](crate::ErrorKind::Refused), with the broker's text, if the queue exists with
+    /// other settings (406), is missing and may only be checked (404), or is not the user's to create (403)
+    /// or to use (405). The client is unharmed. A check that the user may not make is skipped.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, a named queue may or may not have been declared; a private one is deleted.
+    pub async fn queue(&self, spec: impl Into<QueueSpec>) -> Result<Queue> {
+        let declared = Arc::new(Declared::build(self, spec.into().blueprint()?).await?);
+        Ok(Queue(Arc::new(Shared { declared, getter: OnceLock::new() })))
+    }
 }
 
 impl Queue {
-    pub(super) async fn declare(client: &Client, spec: QueueSpec) -> Result<Self> {
-        let declared = Declared::build(client, spec.blueprint()?).await?;
-        Ok(Self(Arc::new(Shared {
-            declared,
-            stream: spec.stream_evidence(),
-            detected_type: OnceLock::new(),
-            fetching: OnceLock::new(),
-        })))
-    }
-
     /// The queue's name. That of a [private](QueueSpec::private) queue changes with each connection.
     pub fn name(&self) -> String {
         self.0.declared.entity.name().as_str().into()
@@ -86,7 +84,7 @@ impl Queue {
     /// If dropped, a message that is not yet written never will be. One that is written goes
     /// whole, and is not sent again.
     pub async fn publish(&self, message: impl Into<Message>) -> Result<()> {
-        self.outlet().publish(self.key().short().as_bytes(), message.into()).await
+        self.target().publish(self.key().short().as_bytes(), message.into()).await
     }
 
     /// Starts a publish, and waits only for room among the pending messages. Messages reach the
@@ -110,7 +108,7 @@ impl Queue {
     ///
     /// As for [`publish`](Self::publish). It can be written only once it has room.
     pub async fn submit(&self, message: impl Into<Message>) -> Result<Confirm> {
-        self.outlet().submit(self.key().short().as_bytes(), message.into()).await
+        self.target().submit(self.key().short().as_bytes(), message.into()).await
     }
 
     /// Publishes messages in order, pipelined, and returns for each what
@@ -130,7 +128,7 @@ impl Queue {
         async move {
             let key = self.key();
             let messages = messages.map(|message| (key.short(), message.into()));
-            self.outlet().publish_batch(messages).await
+            self.target().publish_batch(messages).await
         }
     }
 
@@ -141,6 +139,9 @@ impl Queue {
     }
 
     /// Starts a [`Consumer`] with a prefetch of 100, on a channel of its own.
+    ///
+    /// On a quorum queue in which messages wait, the consumer joins at its first
+    /// [`recv`](Consumer::recv), and a refusal then comes from there.
     ///
     /// # Errors
     ///
@@ -157,15 +158,7 @@ impl Queue {
     /// Like [`consume`](Self::consume), with options. It is [`Invalid`](crate::ErrorKind::Invalid)
     /// with a prefetch of 0, with `no_ack`, or with `until_empty` on a stream.
     pub async fn consume_with(&self, options: ConsumeOptions) -> Result<Consumer> {
-        let consume = options.for_queue(self.0.stream)?;
-        if consume.no_ack {
-            return Err(Error::invalid(
-                "no_ack can lose messages, so only a plain Channel offers it",
-            ));
-        }
-        let purpose = Purpose::Consuming(self.0.declared.entity.clone());
-        let lane = Lane::new(self.client().links(), Role::Consuming, purpose);
-        Consumer::start(lane, consume, Some(self.clone()), &options).await
+        Consumer::of_queue(self.0.declared.clone(), &options).await
     }
 
     /// Takes one message if there is one, to be settled like any delivery. A consumer is far
@@ -180,49 +173,37 @@ impl Queue {
     ///
     /// If dropped, the message goes back to the queue.
     pub async fn get(&self) -> Result<Option<Delivery>> {
-        if self.0.stream == Some(Evidence::Declared) {
+        let (entity, links) = (&self.0.declared.entity, self.client().links());
+        if entity.declared_type() == Some(QueueType::Stream) {
             return Err(Error::invalid("a stream can only be consumed, not fetched from"));
         }
-        let open = || Lane::new(self.client().links(), Role::Consuming, Purpose::Fetching);
-        let lane = self.0.fetching.get_or_init(open);
-        Ok(Delivery::fetched(lane, self.0.declared.call_on(&lane.link, lane.id, get).await?))
+        let getter = self.0.getter.get_or_init(|| {
+            let link = links.for_role(Role::Consuming);
+            ChannelHandle::new(links, link, link.with(|session| session.add_getter(entity.clone())))
+        });
+        Ok(getter.get(&entity.name()).await?.map(|arrival| Delivery::new(getter, arrival)))
     }
 
     /// The number of waiting messages; see [`info`](Self::info).
+    ///
+    /// Zero is no proof that the queue is empty. It leaves out the messages that consumers hold, and
+    /// a quorum queue also says zero when it has no leader or takes over 250 ms to answer. To empty
+    /// a queue, use [`until_empty`](ConsumeOptions::until_empty).
     pub async fn depth(&self) -> Result<u32> {
         Ok(self.info().await?.messages)
     }
 
     /// The queue's depth and consumers now. Fails with [`Refused`](crate::ErrorKind::Refused) (404)
-    /// if it is gone. This is cancel-safe.
+    /// if it is gone, or (403) if the user may not look at it. This is cancel-safe.
     pub async fn info(&self) -> Result<QueueInfo> {
-        queue_info(self.0.declared.call(|name| EntityKind::Queue.check(name)).await?)
+        self.0.declared.info().await
     }
 
     /// Asks the broker for the queue's type, once for each handle. The only way to ask is to have
     /// a consumer refused, which the broker logs as an error. This has the errors of
     /// [`consume`](Self::consume), and is cancel-safe.
     pub async fn detect_type(&self) -> Result<QueueType> {
-        if let Some(known) = self.0.detected_type.get() {
-            return Ok(*known);
-        }
-        let detected = QueueType::of(&self.0.declared).await?;
-        Ok(*self.0.detected_type.get_or_init(|| detected))
-    }
-
-    /// Whether the queue is a stream, if that can be told. This asks the broker only if the spec
-    /// leaves it open, and waits through any outage.
-    pub(super) async fn is_stream(&self) -> Option<bool> {
-        if self.0.stream != Some(Evidence::Assumed) {
-            return Some(self.0.stream.is_some());
-        }
-        loop {
-            match self.detect_type().await {
-                Err(error) if error.kind() == ErrorKind::Timeout => {}
-                Ok(QueueType::Unknown) | Err(_) => return None,
-                Ok(known) => return Some(known == QueueType::Stream),
-            }
-        }
+        self.0.declared.detect_type().await
     }
 
     /// Binds the queue to an exchange, and again after each lost connection. Fails with
@@ -253,14 +234,14 @@ impl Queue {
     /// connection is lost it fails as [`Unknown`](crate::ErrorKind::Unknown), and if dropped it may
     /// or may not happen.
     pub async fn purge(&self) -> Result<u32> {
-        message_count(self.0.declared.call(purge).await?)
+        message_count(&self.0.declared.call(Operation::Purge).await?)
     }
 
     /// Deletes the queue with its messages, and returns their number. No handle of this client puts
     /// it back, and its consumers end with an error. Like [`purge`](Self::purge), it is never
     /// repeated.
     pub async fn delete(&self) -> Result<u32> {
-        message_count(self.0.declared.delete().await?)
+        message_count(&self.0.declared.delete().await?)
     }
 
     #[inline]
@@ -269,8 +250,13 @@ impl Queue {
     }
 
     #[inline]
-    fn outlet(&self) -> Outlet<'_> {
-        Outlet { lane: self.client().publishing(), exchange: b"", mandatory: true, confirmed: true }
+    fn target(&self) -> PublishTarget<'_> {
+        PublishTarget {
+            publisher: self.client().publisher(),
+            exchange: b"",
+            mandatory: true,
+            confirmed: true,
+        }
     }
 }
 
@@ -278,29 +264,4 @@ impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Queue").field(&self.name()).finish()
     }
-}
-
-/// A message that was fetched on a lost channel is back in its queue, so this can be repeated.
-pub fn get(queue: &Name) -> Request {
-    Request::new(&BasicGet { queue: queue.short(), ..Default::default() }, OnLoss::Repeat)
-}
-
-pub fn purge(queue: &Name) -> Request {
-    Request::new(&QueuePurge { queue: queue.short(), ..Default::default() }, OnLoss::Fail)
-}
-
-pub fn queue_info(reply: Reply) -> Result<QueueInfo> {
-    read(reply, |method| {
-        let Method::QueueDeclareOk(ok) = method else { return None };
-        let (messages, consumers) = (ok.message_count, ok.consumer_count);
-        Some(QueueInfo { name: ok.queue.to_string(), messages, consumers })
-    })
-}
-
-pub fn message_count(reply: Reply) -> Result<u32> {
-    read(reply, |method| match method {
-        Method::QueuePurgeOk(ok) => Some(ok.message_count),
-        Method::QueueDeleteOk(ok) => Some(ok.message_count),
-        _ => None,
-    })
 }

@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use super::declared::{Declaration, binding};
 use crate::error::{Error, Result};
-use crate::proto::{Blueprint, EntityKind, Evidence, OnLoss, Request};
-use crate::wire::method::QueueDeclare;
-use crate::wire::{EncodedTable, Name, Table, Value};
-
-const QUEUE_TYPE: &str = "x-queue-type";
+use crate::proto::{Blueprint, EntityKind, QUEUE_TYPE, Settings};
+use crate::wire::{Name, Table, Value};
 
 /// A queue's name, settings and bindings, for [`Client::queue`](crate::Client::queue).
 ///
@@ -166,12 +163,12 @@ impl QueueSpec {
         Self { declaration: Some(Declaration::IfMissing), ..self }
     }
 
-    /// Only checks that the queue exists, and never creates it.
+    /// Never creates the queue. It checks that the queue exists, if the user may look.
     pub fn existing(self) -> Self {
         Self { declaration: Some(Declaration::CheckOnly), ..self }
     }
 
-    /// Sends no declaration at all, for a user without the `configure` permission.
+    /// Takes the queue to exist, and neither checks nor creates it.
     pub fn unchecked(self) -> Self {
         Self { declaration: Some(Declaration::Skip), ..self }
     }
@@ -184,51 +181,25 @@ impl QueueSpec {
     }
 
     fn is_stream(&self) -> bool {
-        self.stream_evidence() == Some(Evidence::Declared)
-    }
-
-    /// `None` if the queue is no stream.
-    pub(super) fn stream_evidence(&self) -> Option<Evidence> {
-        match self.arguments.get(QUEUE_TYPE).and_then(Value::as_str) {
-            Some("stream") => Some(Evidence::Declared),
-            None if !self.exclusive && !self.auto_delete => Some(Evidence::Assumed),
-            _ => None,
-        }
+        self.arguments.get(QUEUE_TYPE).and_then(Value::as_str) == Some("stream")
     }
 
     pub(super) fn blueprint(&self) -> Result<Blueprint> {
         let implied = if self.has_settings { Declaration::Strict } else { Declaration::IfMissing };
         let declaration = self.declaration.unwrap_or(implied);
         let name = self.name.as_deref().map(queue_name).transpose()?;
-        let arguments = EncodedTable::new("queue argument", &self.arguments)?;
         let Self { durable, exclusive, auto_delete, .. } = *self;
-        let (queue, arguments) =
-            (name.as_ref().map(Name::short).unwrap_or_default(), arguments.raw());
-        let declare = QueueDeclare {
-            queue,
-            durable,
-            exclusive,
-            auto_delete,
-            arguments,
-            ..Default::default()
-        };
-        let (check, create) = declaration.steps(Request::new(&declare, OnLoss::Repeat));
-        if name.is_none() && create.is_none() {
+        let arguments = self.arguments.clone();
+        let settings =
+            Settings { exclusive, durable, auto_delete, arguments, ..Settings::default() };
+        let (checks, creates) = declaration.steps();
+        if name.is_none() && !creates {
             return Err(Error::invalid("a private queue has no name until it is created"));
         }
         let bindings =
             self.bindings.iter().map(|(exchange, key, table)| binding(exchange, key, table));
         let bindings = bindings.collect::<Result<_>>()?;
-        let is_stream = self.is_stream();
-        Ok(Blueprint {
-            kind: EntityKind::Queue,
-            name,
-            check,
-            create,
-            exclusive,
-            is_stream,
-            bindings,
-        })
+        Blueprint { kind: EntityKind::Queue, name, checks, creates, settings, bindings }.checked()
     }
 }
 

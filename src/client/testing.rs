@@ -78,7 +78,7 @@ impl Outcome {
             Settlement::Requeue => Settled::Requeued,
             Settlement::HandBack => Settled::HandedBack,
             Settlement::Reject => Settled::Rejected,
-            Settlement::Hold(_) => Settled::Held,
+            Settlement::Hold => Settled::Held,
             Settlement::RequeueAt(_) => Settled::Dropped,
         })
     }

@@ -31,8 +31,6 @@ pub struct Options {
     pub wait_for_broker: Duration,
     pub reconnect_backoff: Backoff,
     pub reconnect_tries: Option<u32>,
-    /// How many refused logins in a row end the client.
-    pub login_tries: u32,
     pub resend: bool,
     pub max_pending_messages: usize,
     pub max_pending_bytes: usize,
@@ -55,7 +53,6 @@ impl Default for Options {
             wait_for_broker: Duration::ZERO,
             reconnect_backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
             reconnect_tries: None,
-            login_tries: 1,
             resend: true,
             // Enough to fill a 50 ms round trip at the rate of one queue.
             max_pending_messages: 4096,

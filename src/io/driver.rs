@@ -12,10 +12,10 @@ use tokio::time::{Sleep, sleep_until};
 
 use super::dial::{Stream, dial, refresh};
 use super::link::Link;
-use super::socket::{Intake, Socket};
+use super::socket::{Input, Socket};
 use super::{now, report};
 use crate::error::Result;
-use crate::proto::{Event, Login, Wish};
+use crate::proto::{Event, Login, Patience, Wish};
 use crate::wire::Outbox;
 
 type Task<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -42,7 +42,16 @@ impl Drop for Guard {
     }
 }
 
-pub fn run(link: Arc<Link>) -> impl Future<Output = ()> {
+impl Link {
+    /// Starts the driver, unless that was done before.
+    pub fn start(self: &Arc<Self>, patience: Patience) {
+        if self.with(|session| session.start(patience, now())) {
+            self.setup.runtime.spawn(run(self.clone()));
+        }
+    }
+}
+
+fn run(link: Arc<Link>) -> impl Future<Output = ()> {
     let events = link.setup.events.upgrade();
     let guard = Guard(link);
     async move {
@@ -73,9 +82,9 @@ struct Driver<'a> {
 impl Driver<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Pause> {
         loop {
-            let (login, intake) = self.poll_input(cx);
-            let overflowed = intake.overflowed;
-            let (has_more, wish, deadline) = self.exchange(login, intake, cx);
+            let (login, read) = self.poll_input(cx);
+            let overflowed = read.overflowed;
+            let (has_more, wish, deadline) = self.exchange(login, read, cx);
             // Before the wish is heeded, since a last `close-ok` belongs on the old socket.
             let mut again = match &mut self.transport {
                 Transport::Open(socket) => {
@@ -103,7 +112,7 @@ impl Driver<'_> {
     }
 
     /// Returns the login of a socket that has just connected, and what was read.
-    fn poll_input(&mut self, cx: &mut Context<'_>) -> (Option<Login>, Intake) {
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> (Option<Login>, Input) {
         self.refresher.take_if(|refresher| refresher.as_mut().poll(cx).is_ready());
         let mut login = None;
         if let Transport::Dialling(dialling) = &mut self.transport {
@@ -117,13 +126,13 @@ impl Driver<'_> {
                 }
                 Poll::Ready(Err(error)) => {
                     self.transport = Transport::None;
-                    return (None, Intake { failure: Some(error), ..Intake::default() });
+                    return (None, Input { failure: Some(error), ..Input::default() });
                 }
             }
         }
         match &mut self.transport {
             Transport::Open(socket) => (login, socket.read(cx)),
-            _ => (None, Intake::default()),
+            _ => (None, Input::default()),
         }
     }
 
@@ -131,7 +140,7 @@ impl Driver<'_> {
     fn exchange(
         &mut self,
         login: Option<Login>,
-        intake: Intake,
+        read: Input,
         cx: &Context<'_>,
     ) -> (bool, Wish, Option<Instant>) {
         let (attempt, now) = (self.attempt, now());
@@ -143,10 +152,10 @@ impl Driver<'_> {
             if let Some(login) = login {
                 session.dialled(attempt, login);
             }
-            if let Some(input) = input.filter(|_| intake.any) {
+            if let Some(input) = input.filter(|_| read.any) {
                 session.receive(attempt, input, now);
             }
-            if let Some(error) = intake.failure {
+            if let Some(error) = read.failure {
                 session.socket_failed(attempt, error, now);
             }
             let has_more = session.advance(output, now);

@@ -1,22 +1,21 @@
 //! A session, shared between its driver and the user's handles.
 
-use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
-use super::{driver, now};
+use super::now;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::proto::{CallerId, Event, LaneId, Patience, Reply, Session, Topology};
+use crate::proto::{Event, Registry, Session};
 
 /// What both links of a client are made from.
 pub struct Setup {
     pub config: Config,
     pub runtime: Handle,
-    pub topology: Arc<Topology>,
+    pub registry: Arc<Registry>,
     /// Weak, so that listeners see the end when the last driver exits.
     pub events: broadcast::WeakSender<Event>,
     /// Replaces the configured password after `update_secret`.
@@ -43,15 +42,8 @@ impl Link {
         let Config { options, addresses, .. } = &setup.config;
         let addresses = addresses.iter().map(ToString::to_string).collect();
         let seed = RandomState::new().hash_one(());
-        let session = Session::new(options.clone(), addresses, setup.topology.clone(), seed, now());
+        let session = Session::new(options.clone(), addresses, setup.registry.clone(), seed, now());
         Arc::new(Self { session: Mutex::new(session), setup, twin: OnceLock::new() })
-    }
-
-    /// Starts the driver, unless that was done before.
-    pub fn start(self: &Arc<Self>, patience: Patience) {
-        if self.with(|session| session.start(patience, now())) {
-            self.setup.runtime.spawn(driver::run(self.clone()));
-        }
     }
 
     /// The driver has stopped, whether or not the session had ended.
@@ -78,25 +70,7 @@ impl Link {
         result
     }
 
-    /// Waits for the reply to `caller`. Dropping the future, even unpolled, abandons the call.
-    pub fn reply(&self, lane: LaneId, caller: CallerId) -> impl Future<Output = Result<Reply>> {
-        struct Waiting<'a>(&'a Link, LaneId, CallerId);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.with(|session| session.abandon_call(self.1, self.2));
-            }
-        }
-        let waiting = Waiting(self, lane, caller);
-        poll_fn(move |cx| {
-            let Waiting(link, _, caller) = &waiting;
-            link.with(|session| session.poll_reply(*caller, cx.waker()))
-        })
-    }
-
     pub async fn update_secret(&self, secret: &str) -> Result<()> {
-        if let Some(caller) = self.with(|session| session.update_secret(secret, now()))? {
-            self.reply(LaneId::REQUESTS, caller).await?;
-        }
-        Ok(())
+        self.with(|session| session.update_secret(secret, now()))?.await
     }
 }

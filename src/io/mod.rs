@@ -1,5 +1,6 @@
 //! Sockets, the clock and tasks: one driver task runs each session.
 
+mod clock;
 mod dial;
 mod driver;
 mod link;
@@ -9,9 +10,5 @@ mod socket;
 #[cfg(feature = "tls")]
 mod tls;
 
+pub use clock::now;
 pub use link::{Link, Setup};
-
-/// Tokio's clock, so that tests can pause it.
-pub fn now() -> std::time::Instant {
-    tokio::time::Instant::now().into_std()
-}

@@ -17,7 +17,7 @@ const SLICES: usize = 256;
 
 /// What one round of reading brought.
 #[derive(Default)]
-pub struct Intake {
+pub struct Input {
     pub any: bool,
     /// Whether the buffer filled up before the socket ran dry.
     pub overflowed: bool,
@@ -40,13 +40,13 @@ impl Socket {
     }
 
     /// Reads until the socket is dry or the buffer is full.
-    pub fn read(&mut self, cx: &mut Context<'_>) -> Intake {
-        let mut intake = Intake::default();
+    pub fn read(&mut self, cx: &mut Context<'_>) -> Input {
+        let mut input = Input::default();
         self.input.make_room();
         while !self.input.is_full() {
             let failure = match pin!(self.stream.read_buf(&mut self.input.bytes)).poll(cx) {
                 Poll::Ready(Ok(1..)) => {
-                    intake.any = true;
+                    input.any = true;
                     continue;
                 }
                 Poll::Ready(Ok(0)) => Some(io::ErrorKind::UnexpectedEof.into()),
@@ -54,10 +54,10 @@ impl Socket {
                 // Only now, since what the broker said last may explain the failed write.
                 Poll::Pending => self.write_failure.take(),
             };
-            return Intake { failure: failure.map(lost), ..intake };
+            return Input { failure: failure.map(lost), ..input };
         }
         self.input.grow();
-        Intake { overflowed: true, ..intake }
+        Input { overflowed: true, ..input }
     }
 
     /// Writes as much as the socket takes. Returns false if the write failed, which the next

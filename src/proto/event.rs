@@ -13,6 +13,9 @@ pub enum Status {
     /// A connection was lost, and it or some of what was on it is not back yet. Calls wait for
     /// the connection.
     Recovering,
+    /// Like [`Recovering`](Self::Recovering), but the broker refused the last login or its virtual
+    /// host. The client keeps trying, and each [`Event::ConnectFailed`] has the broker's words.
+    LoginRefused,
     /// The client was closed, or has given up. This is final.
     Closed,
 }
@@ -51,38 +54,58 @@ pub enum Event {
     Missed(u64),
 }
 
-/// Totals since the client was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// Messages written for the first time.
-    pub published: u64,
-    /// Messages that the broker routed and confirmed.
-    pub confirmed: u64,
-    /// Messages that the broker returned as unroutable.
-    pub returned: u64,
-    /// Messages written again after a lost channel or connection.
-    pub resent: u64,
-    /// Deliveries received from the broker.
-    pub delivered: u64,
-    /// Connections that replaced a lost one.
-    pub reconnects: u64,
-    /// Batches of frames given to a socket, each in one system call if it has room.
-    pub writes: u64,
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Totals since the client was made.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Counters {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl std::ops::Add for Counters {
+            type Output = Self;
+
+            fn add(self, other: Self) -> Self {
+                Self { $($name: self.$name + other.$name,)* }
+            }
+        }
+    };
 }
 
-impl std::ops::Add for Counters {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            published: self.published + other.published,
-            confirmed: self.confirmed + other.confirmed,
-            returned: self.returned + other.returned,
-            resent: self.resent + other.resent,
-            delivered: self.delivered + other.delivered,
-            reconnects: self.reconnects + other.reconnects,
-            writes: self.writes + other.writes,
-        }
-    }
+counters! {
+    /// Messages written for the first time.
+    published,
+    /// Messages that the broker routed and confirmed.
+    confirmed,
+    /// Messages that the broker returned as unroutable.
+    returned,
+    /// Messages that the broker nacked.
+    nacked,
+    /// Messages that the broker refused.
+    refused,
+    /// Messages whose deadline or a close came before they were written.
+    not_sent,
+    /// Messages that were written and got no answer.
+    unknown,
+    /// Messages written again after a lost channel or connection.
+    resent,
+    /// Messages that have room and await their confirms. This is no total, but the number now.
+    unconfirmed,
+    /// The size of those messages.
+    unconfirmed_bytes,
+    /// Deliveries received from the broker.
+    delivered,
+    /// Deliveries that were acked.
+    acked,
+    /// Deliveries that were requeued, handed back or dropped.
+    requeued,
+    /// Deliveries that were rejected.
+    rejected,
+    /// Deliveries that were settled after their channel had gone, so that nothing was sent.
+    stale,
+    /// Connections that replaced a lost one.
+    reconnects,
+    /// Batches of frames given to a socket, each in one system call if it has room.
+    writes,
 }

@@ -177,6 +177,11 @@ impl Properties {
         entry.and_then(|entry| entry.map(|entry| entry.decode()).transpose()).map_err(unreadable)
     }
 
+    /// A header in which the broker counts something.
+    pub(crate) fn count(&self, name: &str) -> Option<u64> {
+        self.header(name).ok()??.as_i64()?.try_into().ok()
+    }
+
     /// All headers; empty if there are none. Fails as [`header`](Self::header) does.
     pub fn headers(&self) -> Result<Table> {
         self.raw_headers().and_then(RawTable::decode).map_err(unreadable)

@@ -111,17 +111,6 @@ impl Name {
         ShortStr(self.0.as_bytes())
     }
 
-    /// RabbitMQ cuts the text of an error to 255 characters rather than bytes, and drops the
-    /// connection if it then does not fit. So it cannot say that such a name is missing.
-    pub fn fits_in_errors(&self) -> bool {
-        self.0.is_ascii() || self.0.len() <= 200
-    }
-
-    /// Whether it may not fit in the broker's wordiest errors, such as the refusal of an offset.
-    pub fn is_long(&self) -> bool {
-        self.0.len() > 100
-    }
-
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -97,12 +97,13 @@ fn a_refused_header_leaves_the_others_as_they_were() {
 fn an_invalid_message_is_handed_back_and_nothing_is_written() {
     let mut opened = Opened::with_channel();
     for faulty in [message().expiration("soon"), message().header("big", "x".repeat(8192))] {
-        let result = opened.session.submit(opened.lane, BasicPublish::default(), faulty, true);
+        let result =
+            opened.session.submit(Some(opened.channel), BasicPublish::default(), faulty, true);
         let error = result.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid);
         assert_eq!(error.into_message().unwrap().body(), "hello");
         assert_eq!(opened.written(), "");
     }
-    opened.session.submit(opened.lane, BasicPublish::default(), message(), true).unwrap();
+    opened.session.submit(Some(opened.channel), BasicPublish::default(), message(), true).unwrap();
     assert!(opened.written().ends_with(b"hello\xce"));
 }

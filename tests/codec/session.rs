@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use leveret::internals::method::*;
-use leveret::internals::{LaneId, Login, LongStr, Options, Outbox, Patience, Session};
+use leveret::internals::{ChannelId, Login, LongStr, Options, Outbox, Patience, Session};
 
 use crate::support::{drain, frame};
 
@@ -12,8 +12,8 @@ const ATTEMPT: u64 = 1;
 
 pub struct Opened {
     pub session: Session,
-    /// A plain lane, on channel 1.
-    pub lane: LaneId,
+    /// A plain channel, with the number 1.
+    pub channel: ChannelId,
     now: Instant,
 }
 
@@ -24,9 +24,9 @@ impl Opened {
         session.start(Patience::FailFast, now);
         let login = Login { credentials: Default::default(), vhost: "/".into(), tls: false };
         session.dialled(ATTEMPT, login);
-        let (lane, _) = session.open_channel(now).unwrap();
+        let (channel, _opening) = session.open_channel(now).unwrap();
 
-        let mut opened = Self { session, lane, now };
+        let mut opened = Self { session, channel, now };
         opened.reply(0, ConnectionStart { mechanisms: LongStr(b"PLAIN"), ..Default::default() });
         opened.reply(0, ConnectionTune { channel_max: 2047, frame_max: 8192, heartbeat: 60 });
         opened.reply(0, ConnectionOpenOk::default());

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use bytes::Bytes;
+use leveret::Result;
 use leveret::internals::method::*;
 use leveret::internals::*;
-use leveret::{ErrorKind, Result};
 
-use crate::broker::{FANOUT, FULL, MAX_BODY, SINK, number_in, text};
+use crate::broker::{FANOUT, FULL, MAX_BODY, SINK, STALLED, TWINS, number_in, text};
 use crate::script::{Act, Kind, Target, Verdict, among};
 use crate::waiter::Waiter;
 
@@ -42,22 +43,20 @@ impl<T> Pending<T> {
 }
 
 enum Question {
-    Declare(QueueHandle),
-    Subscribe(Consumer),
-    Get(Rc<LaneId>),
-    Depth(QueueHandle),
+    Declare(QueueHandle, Reply<()>),
+    Subscribe(Consumer, Reply<()>),
+    Get(Rc<ChannelId>, QueueHandle, Reply<Option<Arrival>>),
+    Depth(QueueHandle, Reply<Bytes>),
 }
 
 pub struct Consumer {
     pub queue: QueueHandle,
-    lane: Rc<LaneId>,
-    id: SubscriptionId,
+    channel: Rc<ChannelId>,
     waiter: Waiter,
 }
 
 struct Delivery {
-    lane: Rc<LaneId>,
-    consumer: Option<SubscriptionId>,
+    channel: Rc<ChannelId>,
     receipt: Receipt,
     serial: u64,
 }
@@ -67,35 +66,39 @@ pub struct App {
     pub now: Instant,
     /// How many channels the client has opened, as seen on the wire.
     pub channels_opened: u64,
-    topology: Arc<Topology>,
-    publishing: LaneId,
+    registry: Arc<Registry>,
+    /// How many channels it has, and may have.
+    channels: usize,
+    most_channels: usize,
     _fanout: Arc<Entity>,
     declared: u64,
     pub queues: Vec<QueueHandle>,
     pub consumers: Vec<Consumer>,
     deliveries: Vec<Delivery>,
     publishes: Vec<Pending<(u64, PublishId)>>,
-    calls: Vec<Pending<(CallerId, Question)>>,
+    calls: Vec<Pending<Question>>,
     pub published: BTreeMap<u64, Published>,
     pub acked: BTreeSet<u64>,
 }
 
 impl App {
-    /// Also returns the caller that waits for the exchange.
-    pub fn new(mut session: Session, topology: Arc<Topology>, now: Instant) -> (Self, CallerId) {
-        let declare = ExchangeDeclare { exchange: text(FANOUT), ..Default::default() };
-        let create = Some(Request::new(&declare, OnLoss::Repeat));
-        let fanout = topology.describe(Blueprint {
-            create,
-            ..Blueprint::assumed(EntityKind::Exchange, name(FANOUT))
-        });
-        let caller = session.declare(&fanout, now).unwrap();
+    /// Also returns the reply to the declaration of the exchange.
+    pub fn new(
+        mut session: Session,
+        registry: Arc<Registry>,
+        most_channels: usize,
+        now: Instant,
+    ) -> (Self, Reply<()>) {
+        let blueprint = Blueprint::assumed(EntityKind::Exchange, name(FANOUT));
+        let fanout = registry.describe(Blueprint { creates: true, ..blueprint });
+        let reply = session.declare(&fanout, now).unwrap();
         let app = Self {
-            publishing: session.add_lane(Purpose::Publishing),
             session,
             now,
             channels_opened: 0,
-            topology,
+            registry,
+            channels: 0,
+            most_channels,
             _fanout: fanout,
             declared: 0,
             queues: Vec::new(),
@@ -106,7 +109,7 @@ impl App {
             published: BTreeMap::new(),
             acked: BTreeSet::new(),
         };
-        (app, caller)
+        (app, reply)
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -117,9 +120,10 @@ impl App {
         let queue = |which| among(which, self.queues.len()).map(|index| self.queues[index].clone());
         match act {
             Act::Publish(target, padding) => self.publish(target, padding),
+            Act::PublishTwins(count) => (0..count).for_each(|_| self.publish(Target::Twins, 0)),
             Act::AbandonPublish(which, how) => {
                 let (number, id) = take(&mut self.publishes, which)?.what;
-                self.session.abandon_publish(self.publishing, id, how);
+                self.session.abandon_publish(None, id, how);
                 self.published.get_mut(&number)?.given_up_at =
                     (how == Abandon::Withdraw).then_some(self.channels_opened);
             }
@@ -128,15 +132,20 @@ impl App {
                 let queue = take(&mut self.queues, which)?;
                 self.drop_queue(queue);
             }
+            Act::Subscribe(_) | Act::Get(_) if self.channels == self.most_channels => {}
             Act::Subscribe(which) => {
                 let queue = queue(which)?;
-                let lane = Rc::new(self.session.add_lane(Purpose::Consuming(Arc::clone(&queue))));
-                let consume = Consume { prefetch: Some(5), ..Consume::default() };
-                let (id, caller) = self.session.subscribe(*lane, consume, self.now).unwrap();
-                self.ask(
-                    caller,
-                    Question::Subscribe(Consumer { queue, lane, id, waiter: Waiter::new() }),
-                );
+                let start = Start {
+                    queue: Arc::clone(&queue),
+                    consume: Consume { prefetch: Some(5), ..Consume::default() },
+                    has_backlog: false,
+                    stream_refusal: None,
+                    clock: || SystemTime::UNIX_EPOCH,
+                };
+                let (channel, reply) = self.session.consume(start, self.now).unwrap();
+                let consumer =
+                    Consumer { queue, channel: self.hold(channel), waiter: Waiter::new() };
+                self.ask(Question::Subscribe(consumer, reply));
             }
             Act::Unsubscribe(which) => {
                 let consumer = take(&mut self.consumers, which)?;
@@ -149,26 +158,19 @@ impl App {
             }
             Act::Get(which) => {
                 let queue = queue(which)?;
-                let lane = Rc::new(self.session.add_lane(Purpose::Fetching));
-                let get = Request::new(
-                    &BasicGet { queue: queue.name().short(), ..Default::default() },
-                    OnLoss::Repeat,
-                );
-                let caller = self.session.call(*lane, get, self.now).unwrap();
-                self.ask(caller, Question::Get(lane));
+                let channel = self.session.add_getter(Arc::clone(&queue));
+                let reply = self.session.get(channel, &queue.name(), self.now).unwrap();
+                let channel = self.hold(channel);
+                self.ask(Question::Get(channel, queue, reply));
             }
             Act::Depth(which) => {
                 let queue = queue(which).filter(|queue| !queue.is_private())?;
-                let check = EntityKind::Queue.check(&queue.name());
-                let caller = self.session.call(LaneId::REQUESTS, check, self.now).unwrap();
-                self.ask(caller, Question::Depth(queue));
+                let reply = self.session.call(&queue, Operation::Check, self.now).unwrap();
+                self.ask(Question::Depth(queue, reply));
             }
             Act::AbandonCall(which) => {
-                let (caller, question) = take(&mut self.calls, which)?.what;
-                let lane =
-                    if let Question::Get(lane) = &question { **lane } else { LaneId::REQUESTS };
-                self.session.abandon_call(lane, caller);
-                self.conclude(question, None);
+                let question = take(&mut self.calls, which)?.what;
+                self.give_up(question);
             }
         }
         Some(())
@@ -178,19 +180,17 @@ impl App {
     pub fn poll(&mut self) {
         let is_late = |since: Instant| self.now > since + TIMEOUT + LATENESS;
         self.publishes.retain(|Pending { what: (number, id), waiter, since }| {
-            let result =
-                waiter.poll(|waker| self.session.poll_confirm(self.publishing, *id, waker));
+            let result = waiter.poll(|waker| self.session.poll_confirm(None, *id, waker));
             assert!(result.is_some() || !is_late(*since), "publish {number} hangs");
             let published = self.published.get_mut(number).unwrap();
             published.given_up_at = matches!(result, Some(Err(_))).then_some(self.channels_opened);
             published.result = result;
             published.result.is_none()
         });
-        for call in std::mem::take(&mut self.calls) {
-            match call.waiter.poll(|waker| self.session.poll_reply(call.what.0, waker)) {
-                Some(reply) => self.conclude(call.what.1, reply.ok()),
-                None if self.now > call.since + TIMEOUT + LATENESS => panic!("a call hangs"),
-                None => self.calls.push(call),
+        for Pending { what, waiter, since } in std::mem::take(&mut self.calls) {
+            if let Some(what) = self.poll_call(what, &waiter) {
+                assert!(self.now <= since + TIMEOUT + LATENESS, "a call hangs");
+                self.calls.push(Pending { what, waiter, since });
             }
         }
     }
@@ -204,9 +204,11 @@ impl App {
 
     /// Whether every consumer has seen its end.
     pub fn consumers_have_ended(&mut self) -> bool {
-        self.consumers.iter().all(|Consumer { lane, id, waiter, .. }| {
+        self.consumers.iter().all(|Consumer { channel, waiter, .. }| {
             std::iter::from_fn(|| {
-                waiter.poll(|waker| self.session.poll_arrival(**lane, *id, waker))
+                waiter.poll(|waker| {
+                    self.session.poll_arrival(**channel, ConsumerId::default(), waker)
+                })
             })
             .any(|arrival| matches!(arrival, Ok(None)))
         })
@@ -220,16 +222,19 @@ impl App {
             Target::Unroutable => ("", "nowhere", padding),
             Target::FullQueue => ("", FULL, padding),
             Target::MissingExchange => ("missing", "", padding),
+            Target::Stalled => ("", STALLED, padding),
+            Target::Twins => (TWINS, "", 0),
             Target::TooLarge => ("", SINK, MAX_BODY),
         };
-        let body = [&number.to_be_bytes()[..], &vec![number as u8; padding]].concat();
+        let mark = if target == Target::Twins { 0 } else { number };
+        let body = [&mark.to_be_bytes()[..], &vec![mark as u8; padding]].concat();
         let route = BasicPublish {
             exchange: text(exchange),
             routing_key: text(key),
             mandatory: true,
             ..Default::default()
         };
-        let id = self.session.submit(self.publishing, route, body.into(), true).unwrap().id;
+        let id = self.session.submit(None, route, body.into(), true).unwrap().id;
         self.published.insert(number, Published { target, result: None, given_up_at: None });
         self.publishes.push(Pending::new((number, id), self.now));
     }
@@ -238,94 +243,126 @@ impl App {
         self.declared += 1;
         let own_name = (kind != Kind::Private).then(|| name(&format!("queue-{}", self.declared)));
         let exclusive = matches!(kind, Kind::Exclusive | Kind::Private);
-        let queue = own_name.as_ref().map(Name::short).unwrap_or_default();
-        let declare =
-            QueueDeclare { queue, durable: kind == Kind::Durable, exclusive, ..Default::default() };
-        let create = Some(Request::new(&declare, OnLoss::Repeat));
-        let bindings =
-            vec![Binding { source: name(FANOUT), key: name(""), arguments: Default::default() }];
-        let check = matches!(kind, Kind::Durable | Kind::Private);
-        let entity = self.topology.describe(Blueprint {
+        let mut settings =
+            Settings { durable: kind == Kind::Durable, exclusive, ..Settings::default() };
+        settings.arguments.insert(QUEUE_TYPE, "classic");
+        let entity = self.registry.describe(Blueprint {
             kind: EntityKind::Queue,
             name: own_name,
-            check,
-            create,
-            exclusive,
-            is_stream: false,
-            bindings,
+            checks: matches!(kind, Kind::Durable | Kind::Private),
+            creates: true,
+            settings,
+            bindings: vec![Binding {
+                source: name(FANOUT),
+                key: name(""),
+                arguments: Default::default(),
+            }],
         });
-        let caller = self.session.declare(&entity, self.now).unwrap();
-        self.ask(caller, Question::Declare(Rc::new(entity)));
+        let reply = self.session.declare(&entity, self.now).unwrap();
+        self.ask(Question::Declare(Rc::new(entity), reply));
     }
 
-    fn ask(&mut self, caller: CallerId, question: Question) {
-        self.calls.push(Pending::new((caller, question), self.now));
+    fn ask(&mut self, question: Question) {
+        self.calls.push(Pending::new(question, self.now));
     }
 
-    /// `reply` is `None` after an error, or if the call was abandoned.
-    fn conclude(&mut self, question: Question, reply: Option<Reply>) {
-        match (question, reply) {
-            (Question::Declare(queue), Some(_)) => self.queues.push(queue),
-            (Question::Subscribe(consumer), Some(_)) => self.consumers.push(consumer),
-            (Question::Subscribe(consumer), None) => self.drop_consumer(consumer),
-            (Question::Get(lane), Some(Reply::Message(arrival))) => self.keep(lane, None, &arrival),
-            (Question::Get(lane), _) => self.drop_lane(lane),
-            (Question::Depth(queue), Some(Reply::Method(payload))) => {
-                let Ok(Method::QueueDeclareOk(ok)) = Method::parse(&payload) else {
-                    panic!("a wrong reply")
-                };
-                assert_eq!(ok.queue, queue.name().short(), "another caller's reply");
+    fn hold(&mut self, channel: ChannelId) -> Rc<ChannelId> {
+        self.channels += 1;
+        Rc::new(channel)
+    }
+
+    /// Gives the question back if it has no answer yet.
+    fn poll_call(&mut self, mut question: Question, waiter: &Waiter) -> Option<Question> {
+        let is_granted = match &mut question {
+            Question::Declare(_, reply) | Question::Subscribe(_, reply) => {
+                waiter.poll_reply(reply).map(|reply| reply.is_ok())
             }
-            (Question::Declare(queue) | Question::Depth(queue), _) => self.drop_queue(queue),
+            Question::Get(channel, _, reply) => waiter.poll_reply(reply).map(|reply| {
+                reply.into_iter().flatten().for_each(|it| self.keep(channel.clone(), &it));
+                false
+            }),
+            Question::Depth(queue, reply) => waiter.poll_reply(reply).map(|reply| {
+                for payload in reply.iter() {
+                    let Ok(Method::QueueDeclareOk(ok)) = Method::parse(payload) else {
+                        panic!("a wrong reply")
+                    };
+                    assert_eq!(ok.queue, queue.name().short(), "another caller's reply");
+                }
+                false
+            }),
+        };
+        match (is_granted, question) {
+            (None, question) => return Some(question),
+            (Some(true), Question::Declare(queue, _)) => self.queues.push(queue),
+            (Some(true), Question::Subscribe(consumer, _)) => self.consumers.push(consumer),
+            (_, question) => self.give_up(question),
+        }
+        None
+    }
+
+    /// Lets go of all that the question holds.
+    fn give_up(&mut self, question: Question) {
+        match question {
+            Question::Subscribe(consumer, _) => self.drop_consumer(consumer),
+            Question::Get(channel, queue, mut reply) => {
+                if let Some(receipt) = reply.abandon().flatten().and_then(|it| it.receipt) {
+                    self.session.settle(*channel, receipt, Settlement::HandBack).unwrap();
+                }
+                self.drop_channel(channel);
+                self.drop_queue(queue);
+            }
+            Question::Declare(queue, _) | Question::Depth(queue, _) => self.drop_queue(queue),
         }
     }
 
     fn take_deliveries(&mut self) {
         for index in 0..self.consumers.len() {
-            let Consumer { lane, id, waiter, .. } = &self.consumers[index];
+            let Consumer { channel, waiter, .. } = &self.consumers[index];
+            let id = ConsumerId::default();
             if let Some(arrival) =
-                waiter.poll(|waker| self.session.poll_arrival(**lane, *id, waker))
+                waiter.poll(|waker| self.session.poll_arrival(**channel, id, waker))
             {
                 let arrival =
                     arrival.expect("a consumer that can go on").expect("a consumer that goes on");
-                self.keep(lane.clone(), Some(*id), &arrival);
+                self.keep(channel.clone(), &arrival);
             }
         }
     }
 
-    fn keep(&mut self, lane: Rc<LaneId>, consumer: Option<SubscriptionId>, arrival: &Arrival) {
+    fn keep(&mut self, channel: Rc<ChannelId>, arrival: &Arrival) {
         let serial = number_in(&arrival.content.body);
         self.deliveries.extend(arrival.receipt.map(|receipt| Delivery {
-            lane,
-            consumer,
+            channel,
             receipt,
             serial,
         }));
     }
 
-    fn settle(&mut self, delivery: Delivery, verdict: Verdict) {
+    fn settle(&mut self, Delivery { channel, receipt, serial }: Delivery, verdict: Verdict) {
         let how = match verdict {
             Verdict::Ack => Settlement::Ack,
             Verdict::Requeue => Settlement::Requeue,
             Verdict::HandBack => Settlement::HandBack,
             Verdict::Drop => Settlement::RequeueAt(self.now + Duration::from_secs(1)),
-            Verdict::Hold => Settlement::Hold(delivery.consumer),
+            Verdict::Hold => Settlement::Hold,
         };
-        match self.session.settle(*delivery.lane, delivery.receipt, how) {
-            Ok(()) => self.acked.extend((verdict == Verdict::Ack).then_some(delivery.serial)),
-            Err(error) => assert_eq!(error.kind(), ErrorKind::Stale),
-        }
-        self.drop_lane(delivery.lane);
+        let is_sent = !self.session.is_stale(*channel, receipt);
+        self.session.settle(*channel, receipt, how).expect("no error while the client goes on");
+        self.acked.extend((is_sent && verdict == Verdict::Ack).then_some(serial));
+        self.drop_channel(channel);
     }
 
     fn drop_consumer(&mut self, consumer: Consumer) {
-        self.session.unsubscribe(*consumer.lane, consumer.id);
-        self.drop_lane(consumer.lane);
+        self.session.unsubscribe(*consumer.channel, ConsumerId::default());
+        self.drop_channel(consumer.channel);
         self.drop_queue(consumer.queue);
     }
 
-    fn drop_lane(&mut self, lane: Rc<LaneId>) {
-        Rc::into_inner(lane).into_iter().for_each(|lane| self.session.release_lane(lane));
+    fn drop_channel(&mut self, channel: Rc<ChannelId>) {
+        if let Some(channel) = Rc::into_inner(channel) {
+            self.channels -= 1;
+            self.session.release(channel);
+        }
     }
 
     fn drop_queue(&mut self, queue: QueueHandle) {

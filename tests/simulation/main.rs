@@ -21,7 +21,7 @@ fn no_script_of_faults_loses_a_message_or_leaves_a_waiter() {
     let (rng_seed, failure_persistence) = (RngSeed::Fixed(1), None);
     let config = Config { cases, rng_seed, failure_persistence, ..Config::default() };
     let outcome = TestRunner::new(config).run(&script::scripts(), |script| {
-        let mut world = world::World::new(script.resend);
+        let mut world = world::World::new(script.resend, script.has_few_channels);
         script.steps.into_iter().for_each(|step| world.play(step));
         verdict::conclude(world, script.resend);
         Ok(())

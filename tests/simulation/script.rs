@@ -7,6 +7,8 @@ use proptest::sample::select;
 #[derive(Debug)]
 pub struct Script {
     pub resend: bool,
+    /// Whether the broker allows so few channels that all destinations share one.
+    pub has_few_channels: bool,
     pub steps: Vec<Step>,
 }
 
@@ -17,6 +19,8 @@ pub enum Step {
     /// The broker gets this many bytes, or the client does.
     Write(usize),
     Read(usize),
+    /// Another client changes the binding of the twins' exchange.
+    Rebind(Route),
     /// The broker confirms one pending publish, or all up to it.
     Confirm(usize, bool),
     /// Everything that can move does, this many times over.
@@ -35,6 +39,8 @@ pub enum Step {
 #[derive(Clone, Copy, Debug)]
 pub enum Act {
     Publish(Target, usize),
+    /// So many twins.
+    PublishTwins(usize),
     AbandonPublish(usize, Abandon),
     Declare(Kind),
     DropQueue(usize),
@@ -59,6 +65,19 @@ pub enum Target {
     MissingExchange,
     /// A body over the broker's limit, yet too small for the client to doubt.
     TooLarge,
+    /// A queue that never confirms.
+    Stalled,
+    /// Identical messages, to an exchange whose [`Route`] changes.
+    Twins,
+}
+
+/// Where the exchange of the twins leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Route {
+    #[default]
+    Nowhere,
+    FullQueue,
+    Sink,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +112,8 @@ pub enum Mishap {
 
 pub fn scripts() -> impl Strategy<Value = Script> {
     let steps = prop::collection::vec(step(), 1..200);
-    (prop::bool::weighted(0.85), steps).prop_map(|(resend, steps)| Script { resend, steps })
+    (prop::bool::weighted(0.85), prop::bool::weighted(0.25), steps)
+        .prop_map(|(resend, has_few_channels, steps)| Script { resend, has_few_channels, steps })
 }
 
 fn pick() -> impl Strategy<Value = usize> {
@@ -106,6 +126,7 @@ fn step() -> impl Strategy<Value = Step> {
         3 => mishap().prop_map(Step::Broker),
         8 => (1..300usize).prop_map(Step::Write),
         8 => (1..300usize).prop_map(Step::Read),
+        8 => select(&[Route::Nowhere, Route::FullQueue, Route::Sink][..]).prop_map(Step::Rebind),
         6 => (pick(), any::<bool>()).prop_map(|(which, multiple)| Step::Confirm(which, multiple)),
         20 => (1..6usize).prop_map(Step::Flow),
         5 => (1..400u64).prop_map(Step::Wait),
@@ -120,13 +141,14 @@ fn act() -> impl Strategy<Value = Act> {
     use {Kind::*, Target::*, Verdict::*};
     let target = prop_oneof![
         10 => select(&[Sink, Fanout, Fanout][..]),
-        3 => select(&[Unroutable, Unroutable, FullQueue, MissingExchange, TooLarge][..]),
+        3 => select(&[Unroutable, Unroutable, FullQueue, MissingExchange, TooLarge, Stalled][..]),
     ];
     let abandon = select(&[Abandon::Withdraw, Abandon::Detach][..]);
     let verdict = select(&[Ack, Ack, Ack, Ack, Requeue, HandBack, Drop, Hold][..]);
     prop_oneof![
         16 => (target, prop_oneof![20 => 0..40usize, 1 => 4_000..9_000usize])
             .prop_map(|(target, padding)| Act::Publish(target, padding)),
+        6 => (1..4usize).prop_map(Act::PublishTwins),
         2 => (pick(), abandon).prop_map(|(which, how)| Act::AbandonPublish(which, how)),
         3 => select(&[Durable, Transient, Exclusive, Private][..]).prop_map(Act::Declare),
         1 => pick().prop_map(Act::DropQueue),

@@ -6,7 +6,7 @@ use leveret::{ErrorKind, Status};
 
 use crate::app::Published;
 use crate::broker::Record;
-use crate::script::{Mishap, Step, Target};
+use crate::script::{Act, Mishap, Step, Target};
 use crate::waiter::Waiter;
 use crate::world::World;
 
@@ -21,6 +21,7 @@ pub fn conclude(mut world: World, resends: bool) {
     assert!(!world.app.is_waiting());
     assert_eq!(world.app.session.status(), Status::Connected);
     check_topology(&world);
+    check_isolation(&mut world);
 
     while world.app.ack_all() {
         world.play(Step::Flow(2));
@@ -29,6 +30,9 @@ pub fn conclude(mut world: World, resends: bool) {
 
     let record = &world.broker.record;
     world.app.published.iter().for_each(|(number, it)| check_publish(*number, it, record, resends));
+    let is_ok = |it: &&Published| it.target == Target::Twins && matches!(it.result, Some(Ok(())));
+    let twins = world.app.published.values().filter(is_ok).count();
+    assert!(twins <= record.twins_stored, "{twins} twins got Ok, and fewer were stored");
     let lost_in_faults: BTreeSet<_> =
         world.app.acked.intersection(&record.revoked).copied().collect();
     assert_eq!(world.app.acked, &record.acked | &lost_in_faults, "the acks differ");
@@ -55,6 +59,17 @@ fn check_topology(World { app, broker, .. }: &World) {
     private.for_each(|queue| assert!(held.contains(queue), "{queue} is left over"));
 }
 
+/// A stalled queue that is flooded keeps neither the room nor a channel from another.
+fn check_isolation(world: &mut World) {
+    (0..20).for_each(|_| world.play(Step::App(Act::Publish(Target::Stalled, 1_000))));
+    world.play(Step::Flow(2));
+    world.play(Step::App(Act::Publish(Target::Sink, 0)));
+    world.play(Step::Wait(100));
+    let healthy = world.app.published.values().last().unwrap();
+    assert!(matches!(healthy.result, Some(Ok(()))), "{:?} beside a stalled queue", healthy.result);
+    world.play(Step::Wait(3_100));
+}
+
 fn close(world: &mut World) {
     let closer = Waiter::new();
     world.app.session.close(world.app.now);
@@ -77,6 +92,12 @@ fn check_publish(number: u64, published: &Published, record: &Record, resends: b
     }
     let Some(result) = &published.result else { return };
     let holds = match result.as_ref().map_err(leveret::Error::kind) {
+        // The twins are counted together.
+        Ok(()) | Err(ErrorKind::Unroutable | ErrorKind::Nacked)
+            if published.target == Target::Twins =>
+        {
+            true
+        }
         Ok(()) => record.routed_and_confirmed.contains(&number),
         Err(ErrorKind::Unroutable) => record.returned.contains(&number),
         Err(ErrorKind::Nacked) => published.target == Target::FullQueue,

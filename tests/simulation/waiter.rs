@@ -1,8 +1,11 @@
 //! Stands for a task. It is polled only after it was woken, so a lost wake-up shows as a hang.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
+
+use leveret::internals::Reply;
 
 pub struct Waiter(Arc<Flag>);
 
@@ -26,6 +29,10 @@ impl Waiter {
     /// Whether it was woken since the last call.
     pub fn was_woken(&self) -> bool {
         self.0.0.swap(false, Relaxed)
+    }
+
+    pub fn poll_reply<T>(&self, reply: &mut Reply<T>) -> Option<leveret::Result<T>> {
+        self.poll(|waker| Pin::new(reply).poll(&mut Context::from_waker(waker)))
     }
 
     pub fn poll<T>(&self, poll: impl FnOnce(&Waker) -> Poll<T>) -> Option<T> {

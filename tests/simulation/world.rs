@@ -31,9 +31,10 @@ struct Socket {
 
 impl World {
     /// A connected client that has declared its exchange.
-    pub fn new(resend: bool) -> Self {
+    pub fn new(resend: bool, has_few_channels: bool) -> Self {
         let options = Options {
             resend,
+            channel_max: if has_few_channels { 7 } else { 0 },
             heartbeat: 1,
             request_timeout: TIMEOUT,
             publish_timeout: TIMEOUT,
@@ -42,16 +43,17 @@ impl World {
             max_pending_bytes: 12_000,
             ..Options::default()
         };
-        let (topology, now) = (Arc::<Topology>::default(), Instant::now());
-        let mut session = Session::new(options, vec!["model".into()], topology.clone(), 0, now);
+        let (registry, now) = (Arc::<Registry>::default(), Instant::now());
+        let mut session = Session::new(options, vec!["model".into()], registry.clone(), 0, now);
         session.take_consuming_role();
         session.start(Patience::FailFast, now);
-        let (app, declaring) = App::new(session, topology, now);
+        let most_channels = if has_few_channels { 3 } else { usize::MAX };
+        let (app, mut declaring) = App::new(session, registry, most_channels, now);
         let (broker, driver) = (Broker::default(), Waiter::new());
         let mut world =
             Self { app, broker, driver, has_more: false, socket: None, cuts: Vec::new() };
         world.play(Step::Flow(10));
-        let declared = Waiter::new().poll(|waker| world.app.session.poll_reply(declaring, waker));
+        let declared = Waiter::new().poll_reply(&mut declaring);
         declared.expect("an answer").expect("an exchange");
         world
     }
@@ -67,6 +69,7 @@ impl World {
             }
             Step::Write(count) => self.write(count),
             Step::Read(count) => self.read(count),
+            Step::Rebind(route) => self.broker.store.twins = route,
             Step::Confirm(which, multiple) => self.broker.confirm(which, multiple),
             Step::Flow(rounds) => (0..rounds).for_each(|_| self.flow()),
             Step::Wait(millis) => self.pass(millis, true),

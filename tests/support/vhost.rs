@@ -220,6 +220,15 @@ impl Vhost {
         .await;
     }
 
+    /// The patterns for `configure`, `write` and `read`, as `rabbitmqctl set_permissions` takes them.
+    pub async fn set_permissions(&self, user: &str, patterns: [&str; 3]) {
+        let (user, patterns) = (binary(user), patterns.map(binary).join(", "));
+        self.eval(&format!(
+            "ok = rabbit_auth_backend_internal:set_permissions({user}, Vhost, {patterns}, Actor)"
+        ))
+        .await;
+    }
+
     pub async fn change_password(&self, user: &str, password: &str) {
         let (user, password) = (binary(user), binary(password));
         self.eval(&format!(

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
-use leveret::internals::{Login, Malformed, Options, Outbox, Patience, Session, Topology, Wish};
+use leveret::internals::{Login, Malformed, Options, Outbox, Patience, Registry, Session, Wish};
 
 use crate::broker::{Broker, Remark};
 
@@ -16,7 +16,7 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Driver {
     pub session: Session,
-    pub topology: Arc<Topology>,
+    pub registry: Arc<Registry>,
     pub now: Instant,
     attempt: u64,
     socket: Option<Socket>,
@@ -33,12 +33,12 @@ struct Socket {
 
 impl Driver {
     pub fn start(options: Options, fails_fast: bool) -> Self {
-        let (topology, now) = (Arc::<Topology>::default(), *START);
+        let (registry, now) = (Arc::<Registry>::default(), *START);
         let addresses = vec!["first".into(), "second".into()];
-        let mut session = Session::new(options, addresses, topology.clone(), 1, now);
+        let mut session = Session::new(options, addresses, registry.clone(), 1, now);
         session.take_consuming_role();
         session.start(if fails_fast { Patience::FailFast } else { Patience::KeepTrying }, now);
-        Self { session, topology, now, attempt: 0, socket: None }
+        Self { session, registry, now, attempt: 0, socket: None }
     }
 
     pub fn has_exited(&self) -> bool {

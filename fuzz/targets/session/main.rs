@@ -71,7 +71,7 @@ libfuzzer_sys::fuzz_target!(|script: Script<'_>| {
 
 fn run(Script { settings, steps }: Script<'_>) {
     let mut driver = Driver::start(settings.options(), settings.fails_fast);
-    let mut user = User::new(&mut driver);
+    let mut user = User::default();
     if !settings.starts_unconnected {
         driver.serve();
     }

@@ -1,86 +1,54 @@
-//! One connection after another, as the driver sees them.
+//! The one part that knows all the others. It gives each its frames and its turn to write, and
+//! passes on what they report.
 
+mod channels;
 mod handles;
-mod lifecycle;
+mod role;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::callers::{CallerId, Reply};
-use super::context::{Context, Wakeups, remember};
-use super::event::Event;
-use super::handshake::{BrokerInfo, Handshake, Login};
-use super::heartbeat::Heartbeat;
-use super::lane::Lane;
-use super::lanes::{Gate, Lanes};
-use super::loss::{Loss, Scope};
-use super::recovery::Recovery;
-use super::redial::Redial;
-use super::topology::Topology;
+use self::channels::Channels;
+use self::role::Role;
+use super::caller::Callers;
+use super::channel::{Holder, Loss, Numbers, Writer};
+use super::connection::{BrokerInfo, Change, Connection, Login, Patience, Wish};
+use super::entity::Operation;
+use super::event::{Counters, Event, Status};
+use super::publisher::Publisher;
+use super::timer::earliest;
+use super::topology::{Recipient, Registry, Topology};
+use super::wakeups::{Wakeups, remember};
+use super::{consumer, topology};
 use crate::config::Options;
-use crate::error::{Error, Result};
-use crate::wire::method::ConnectionCloseOk;
-use crate::wire::{Encode, Frame, FrameKind, Method, Outbox};
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::{Frame, FrameKind, FrameLimit, Outbox};
 
-/// A sweep looks at everything with a deadline, so a run of deadlines is taken in steps of this.
-const SWEEP_GAP: Duration = Duration::from_millis(10);
-
-/// More unwritten answers than this can only come from a peer that asks without ever reading.
-const MAX_URGENT: usize = 4 << 20;
-
-/// What the session wants of its driver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wish {
-    /// No socket, for now.
-    Idle,
-    /// A socket to the address with this index. Each try has a number of its own.
-    Socket { attempt: u64, address: usize },
-    /// No socket, for good.
-    Exit,
-}
-
-/// How a session treats failures before its first connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
-    /// It is the client's first, so that a wrong URL shows at once.
-    FailFast,
-    /// The client has been connected, so they are an outage like any other.
-    KeepTrying,
-}
-
-enum Phase {
-    Unused,
-    Waiting(Instant),
-    Dialling(Instant),
-    Handshaking(Instant, Box<Handshake>),
-    Open(Heartbeat),
-    /// Our `connection.close` is out.
-    Parting,
-    /// With the reason that later calls fail for, and what `close` returns.
-    Closed(Error, Result<()>),
-}
+/// Deliveries that wait while this much is read, twice over, are copied out of their read buffers.
+const DETACH_EVERY: usize = 4 << 20;
 
 /// One of a client's two connections, through all its reconnects.
 pub struct Session {
-    phase: Phase,
-    cx: Context,
-    lanes: Lanes,
-    recovery: Recovery,
-    redial: Redial,
-    attempt: u64,
-    broker: Option<Arc<BrokerInfo>>,
+    options: Options,
+    connection: Connection,
+    numbers: Numbers,
+    publisher: Publisher,
+    topology: Topology,
+    channels: Channels,
+    callers: Callers,
     /// Whether this is the session that consumes, and so owns the exclusive queues.
     consumes: bool,
     is_recovering: bool,
-    close_deadline: Option<Instant>,
-    secret_callers: VecDeque<CallerId>,
+    read_since_detaching: usize,
+    counters: Counters,
+    events: Vec<Event>,
     /// Tasks that wait for the first connection, or for the close.
     watchers: Vec<Waker>,
     driver: Option<Waker>,
+    wakeups: Wakeups,
 }
 
 impl Session {
@@ -88,38 +56,123 @@ impl Session {
     pub fn new(
         options: Options,
         addresses: Vec<String>,
-        topology: Arc<Topology>,
+        registry: Arc<Registry>,
         seed: u64,
         now: Instant,
     ) -> Self {
         Self {
-            phase: Phase::Unused,
-            cx: Context::new(options, now),
-            lanes: Lanes::new(),
-            recovery: Recovery::new(topology),
-            redial: Redial::new(addresses, seed),
-            attempt: 0,
-            broker: None,
+            connection: Connection::new(options.clone(), addresses, seed, now),
+            numbers: Numbers::default(),
+            publisher: Publisher::new(&options, now),
+            topology: Topology::new(registry),
+            channels: Channels::default(),
+            callers: Callers::new(options.request_timeout),
             consumes: false,
             is_recovering: false,
-            close_deadline: None,
-            secret_callers: VecDeque::new(),
+            read_since_detaching: 0,
+            counters: Counters::default(),
+            events: Vec::new(),
             watchers: Vec::new(),
             driver: None,
+            wakeups: Wakeups::default(),
+            options,
         }
     }
 
-    pub fn wish(&self) -> Wish {
-        match self.phase {
-            Phase::Unused | Phase::Waiting(_) => Wish::Idle,
-            Phase::Closed(..) => Wish::Exit,
-            _ => Wish::Socket { attempt: self.attempt, address: self.redial.current() },
+    // Its life.
+
+    /// Starts connecting. Returns false if the session was started or closed before.
+    pub fn start(&mut self, patience: Patience, now: Instant) -> bool {
+        self.connection.conditions.now = now;
+        self.connection.start(patience)
+    }
+
+    /// Makes this the session that owns the exclusive queues.
+    pub fn take_consuming_role(&mut self) {
+        self.consumes = true;
+    }
+
+    /// Lets publishes be checked against the limits that the other session has agreed.
+    pub fn expect_broker(&mut self, broker: &BrokerInfo) {
+        self.connection.conditions.frame_limit = FrameLimit::new(broker.frame_max);
+    }
+
+    /// Ready when the first connection has opened, or the session has given up.
+    pub fn poll_connected(&mut self, waker: &Waker) -> Poll<Result<Arc<BrokerInfo>>> {
+        match (&self.connection.broker, self.connection.end()) {
+            (Some(broker), _) => Poll::Ready(Ok(broker.clone())),
+            (None, Some((cause, _))) => Poll::Ready(Err(cause.clone())),
+            (None, None) => self.watch(waker),
         }
+    }
+
+    /// Refuses new work, finishes what there is, and then closes the connection.
+    pub fn close(&mut self, now: Instant) {
+        if !self.connection.is_closing() {
+            self.connection.conditions.now = now;
+            self.channels.touch_all(Role::wind_down);
+            self.connection.begin_close();
+            self.react();
+            self.wake_driver();
+        }
+    }
+
+    pub fn poll_closed(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let Some((_, result)) = self.connection.end() else { return self.watch(waker) };
+        let mut losses = self.publisher.slots.losses.clone();
+        losses.add(self.channels.losses());
+        Poll::Ready(losses.report().and(result.clone()))
+    }
+
+    /// Ends everything at once, because the client cannot go on.
+    pub fn abort(&mut self, cause: Error) {
+        self.connection.abort(cause);
+        self.react();
+        self.wake_driver();
+    }
+
+    /// Why the session has ended, if not by `close`.
+    pub fn failure(&self) -> Option<Error> {
+        self.connection.end().filter(|_| !self.connection.is_closing()).map(|end| end.0.clone())
+    }
+
+    pub fn status(&self) -> Status {
+        let own = if self.is_recovering { Status::Recovering } else { Status::Connected };
+        self.connection.status().max(own)
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters + self.publisher.slots.counters() + self.channels.counters()
+    }
+
+    /// The broker of the latest connection.
+    pub fn broker(&self) -> Option<Arc<BrokerInfo>> {
+        self.connection.broker.clone()
+    }
+
+    fn watch<T>(&mut self, waker: &Waker) -> Poll<T> {
+        if !self.watchers.iter().any(|known| known.will_wake(waker)) {
+            self.watchers.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    #[inline]
+    fn wake_driver(&mut self) {
+        self.wakeups.add(self.driver.take());
+    }
+
+    // What the driver tells and asks.
+
+    pub fn wish(&self) -> Wish {
+        self.connection.wish()
     }
 
     /// When to call [`advance`](Self::advance) at the latest.
     pub fn deadline(&self) -> Option<Instant> {
-        self.cx.timer.next()
+        let Self { connection, callers, publisher, topology, channels, .. } = self;
+        let (own, calls) = (connection.deadline(), callers.deadline());
+        earliest([own, calls, publisher.deadline(), topology.deadline(), channels.deadline()])
     }
 
     /// Has `driver` woken once, when a handle next gives the session something to do.
@@ -130,109 +183,83 @@ impl Session {
     /// The tasks to wake, which should be done after letting go of the session.
     #[inline]
     pub fn take_wakeups(&mut self) -> Option<Wakeups> {
-        self.cx.wakeups.take()
+        self.wakeups.take()
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.cx.events)
+        std::mem::take(&mut self.events)
     }
 
     /// The socket of this `attempt` is connected.
     pub fn dialled(&mut self, attempt: u64, login: Login) {
-        if let (Phase::Dialling(deadline), true) = (&self.phase, attempt == self.attempt) {
-            let handshake = Handshake::begin(self.redial.address().into(), login, &mut self.cx);
-            self.phase = Phase::Handshaking(*deadline, Box::new(handshake));
-        }
+        self.connection.dialled(attempt, login);
     }
 
     /// The socket of this `attempt` could not be connected, or has ended.
     pub fn socket_failed(&mut self, attempt: u64, error: Error, now: Instant) {
-        self.cx.now = now;
-        let error = match &self.phase {
-            _ if !self.is_current(attempt) => return,
-            Phase::Handshaking(_, handshake) => {
-                let text = format!("{} did not {}", self.redial.address(), handshake.undone());
-                Error::new(error.kind(), text).because(error)
-            }
-            _ => error,
-        };
-        self.lose(Loss::blameless(Scope::Connection, error));
+        self.connection.conditions.now = now;
+        self.connection.socket_failed(attempt, error);
+        self.react();
     }
 
     /// Takes the whole frames out of `input`, which the socket of this `attempt` has added to.
     pub fn receive(&mut self, attempt: u64, input: &mut BytesMut, now: Instant) {
-        self.cx.now = now;
-        if let (Phase::Open(heartbeat), true) = (&mut self.phase, attempt == self.attempt) {
-            heartbeat.last_read = now;
+        self.connection.conditions.now = now;
+        if !self.connection.is_current(attempt) {
+            return;
         }
-        while self.is_current(attempt) {
-            match self.receive_one(input) {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(error) => self.lose(Loss::blameless(Scope::Connection, error)),
-            }
+        self.connection.note_read();
+        self.read_since_detaching += input.len();
+        if let Err(error) = self.receive_frames(attempt, input) {
+            self.connection.drop_socket(error);
+            self.react();
+        }
+        self.read_since_detaching -= input.len();
+        if self.read_since_detaching >= DETACH_EVERY {
+            self.read_since_detaching = 0;
+            self.channels.detach_old_deliveries();
         }
     }
 
     #[inline]
-    fn is_current(&self, attempt: u64) -> bool {
-        matches!(self.wish(), Wish::Socket { attempt: current, .. } if current == attempt)
+    fn receive_frames(&mut self, attempt: u64, input: &mut BytesMut) -> Result<()> {
+        self.connection.check_greeting(input)?;
+        while let Some(frame) = Frame::take(input)? {
+            if frame.channel > 0 && frame.kind != FrameKind::Heartbeat && self.connection.is_open()
+            {
+                self.receive_on_channel(frame)?;
+                continue;
+            }
+            self.connection.receive(&frame)?;
+            self.react();
+            if !self.connection.is_current(attempt) {
+                break;
+            }
+        }
+        Ok(())
     }
 
-    /// Returns whether there was a frame.
     #[inline]
-    fn receive_one(&mut self, input: &mut BytesMut) -> Result<bool> {
-        if let Phase::Handshaking(_, handshake) = &self.phase {
-            handshake.check_greeting(input)?;
-        }
-        let Some(frame) = Frame::take(input)? else { return Ok(false) };
-        match (&self.phase, frame.kind, frame.channel) {
-            (_, FrameKind::Heartbeat, _) | (Phase::Parting, _, 1..) => {}
-            (Phase::Open(_), _, 1..) => self.lanes.receive(frame, &mut self.cx)?,
-            (_, FrameKind::Method, 0) => self.receive_connection_method(&frame.payload)?,
-            (_, kind, _) => {
-                return Err(Error::protocol(format_args!("a {kind:?} frame out of place")));
+    fn receive_on_channel(&mut self, frame: Frame<Bytes>) -> Result<()> {
+        let (number, Connection { urgent, conditions, .. }) = (frame.channel, &mut self.connection);
+        let never_opened =
+            || Error::protocol(format_args!("a frame on the unused channel {number}"));
+        let has_closed = match self.numbers.holder(number).ok_or_else(never_opened)? {
+            Some(Holder::User(id)) => {
+                let role = self.channels.touch(id);
+                self.counters.delivered += u64::from(role.receive(frame, urgent, conditions)?);
+                role.lifecycle().is_closed()
             }
-        }
-        Ok(true)
-    }
-
-    fn receive_connection_method(&mut self, payload: &Bytes) -> Result<()> {
-        match (&mut self.phase, Method::parse(payload)?) {
-            (phase, Method::ConnectionClose(close)) => {
-                let loss = match phase {
-                    Phase::Handshaking(_, handshake) => {
-                        Loss::blameless(Scope::Connection, handshake.refusal(close))
-                    }
-                    _ => Loss::of_connection(close),
-                };
-                self.lose(loss);
-                self.cx.urgent.method(0, &ConnectionCloseOk {});
+            Some(Holder::Publisher(place)) => {
+                self.publisher.receive(place, frame, urgent, conditions.now)?
             }
-            (Phase::Handshaking(_, handshake), method) => {
-                if let Some(broker) = handshake.receive(method, &mut self.cx)? {
-                    self.opened(broker);
-                }
+            Some(Holder::Topology(place)) => {
+                self.topology.receive(place, frame, urgent, conditions.now)?
             }
-            (Phase::Parting, Method::ConnectionCloseOk(_)) => self.finish_closing(None),
-            (_, Method::ConnectionBlocked(blocked)) => {
-                let reason = blocked.reason.to_string();
-                self.cx.events.push(Event::Blocked(reason.clone()));
-                self.cx.blocked = Some(reason);
-            }
-            (_, Method::ConnectionUnblocked(_)) => {
-                self.cx.events.push(Event::Unblocked);
-                self.cx.blocked = None;
-                self.lanes.each(|_, _| ());
-            }
-            (_, Method::ConnectionUpdateSecretOk(_)) => {
-                if let Some(caller) = self.secret_callers.pop_front() {
-                    self.cx.answer(caller, Ok(Reply::Done));
-                }
-            }
-            (_, method) => {
-                return Err(Error::protocol(format_args!("an unexpected {:?}", method.id())));
-            }
+            None => false,
+        };
+        if has_closed {
+            self.numbers.free(number);
         }
         Ok(())
     }
@@ -240,69 +267,179 @@ impl Session {
     /// Acts on the time, and on what was received or asked for since the last call. If `out` is
     /// empty, fills it with the next batch for the socket that was in use when this was called.
     ///
-    /// Returns whether there is more to write once `out` is empty again.
+    /// Returns whether there may be more to write once `out` is empty again.
     pub fn advance(&mut self, out: &mut Outbox, now: Instant) -> bool {
-        self.cx.now = now;
-        self.recovery.take_replies(&mut self.lanes, &mut self.cx);
-        if self.cx.timer.fires(now) {
-            self.sweep();
-        }
-        if self.cx.urgent.remaining() > MAX_URGENT {
-            self.lose(Loss::blameless(Scope::Connection, Error::protocol("it does not read")));
-        }
+        self.connection.conditions.now = now;
+        self.connection.advance();
+        self.leave_a_kept_socket();
+        self.react();
+        self.pass_on_reports();
         let is_free = out.is_empty();
         if is_free {
-            out.append(&mut self.cx.urgent);
+            out.append(&mut self.connection.urgent);
         }
-        let gate = match self.phase {
-            Phase::Open(_) if self.recovery.holds_lanes() => Gate::BuildingOnly,
-            Phase::Open(_) => Gate::Open,
-            _ => Gate::Shut,
-        };
-        let has_more = self.lanes.stage(gate, is_free.then_some(out), &mut self.cx);
-        if let (Phase::Open(heartbeat), true) = (&mut self.phase, is_free && !out.is_empty()) {
-            heartbeat.last_written = now;
-            self.cx.counters.writes += 1;
+        let has_more = self.advance_parts(is_free.then_some(out));
+        if is_free && !out.is_empty() && self.connection.is_open() {
+            self.connection.note_written();
+            self.counters.writes += 1;
         }
+        let has_reports = self.pass_on_reports();
         self.notice_recovery();
         self.continue_closing();
-        has_more || !self.cx.urgent.is_empty() || !self.cx.build_replies.is_empty()
+        self.react();
+        !is_free || has_more || has_reports || self.connection.urgent.has_remaining()
     }
 
-    /// Acts on every deadline that has passed, and registers the others again.
-    fn sweep(&mut self) {
-        let cx = &mut self.cx;
-        for caller in cx.callers.overdue(cx.now, &mut cx.timer) {
-            cx.answer(caller, Err(cx.timed_out(cx.options.request_timeout)));
+    fn advance_parts(&mut self, out: Option<&mut Outbox>) -> bool {
+        let Self { connection, numbers, publisher, topology, channels, .. } = self;
+        let (conditions, was_wanted) = (&connection.conditions, numbers.is_wanted());
+        self.callers.advance(conditions.now, |timeout| conditions.timed_out(timeout));
+        let mut writer = out.filter(|_| connection.is_open()).map(|out| Writer { out, numbers });
+        let mut has_more =
+            channels.advance(conditions, writer.as_mut(), |it| topology.holds_entity(it));
+        has_more |=
+            publisher.advance(conditions, writer.as_mut(), |kind, it| topology.holds(kind, it));
+        has_more |= topology.advance(conditions, writer.as_mut());
+        self.wakeups.append(&mut channels.wakeups);
+        self.wakeups.append(&mut publisher.slots.wakeups);
+        has_more || self.numbers.is_wanted() && !was_wanted
+    }
+
+    /// Returns whether that has given a part something to do.
+    fn pass_on_reports(&mut self) -> bool {
+        let mut has_work = false;
+        while let Some((id, report)) = self.channels.next_report() {
+            has_work = true;
+            match report {
+                consumer::Report::NeedsRepair(queue) => self.topology.repair(&queue, id),
+                consumer::Report::NeedsType(queue) => {
+                    self.topology.call(queue, Operation::ProbeType, Recipient::Consumer(id));
+                }
+                consumer::Report::NeedsAnotherBroker(error) if self.connection.is_open() => {
+                    let text = "left the broker for one that has a replica of a stream";
+                    self.connection
+                        .drop_socket(Error::new(ErrorKind::Connection, text).because(error));
+                }
+                consumer::Report::Event(event) => self.events.push(event),
+                consumer::Report::NeedsAnotherBroker(_) | consumer::Report::LostAcks(..) => {}
+            }
         }
-        let mut repairs = Vec::new();
-        self.lanes.each(|id, lane| {
-            lane.sweep(cx);
-            repairs.extend(lane.due_repair(cx).map(|entity| (id, entity)));
-        });
-        for (lane, entity) in repairs {
-            self.recovery.repair(&entity, lane, &mut self.lanes, cx);
+        while let Some(report) = self.topology.next_report() {
+            has_work = true;
+            match report {
+                topology::Report::Repaired(id, result) => {
+                    if let Some(Role::Consume(consumer)) = self.channels.touch_if_there(id) {
+                        consumer.repaired(result, &self.connection.conditions);
+                    }
+                }
+                topology::Report::Typed(id, told) => {
+                    if let Some(Role::Consume(consumer)) = self.channels.touch_if_there(id) {
+                        consumer.learn_type(told);
+                    }
+                }
+                topology::Report::Event(event) => self.events.push(event),
+            }
         }
-        self.recovery.sweep(&mut self.lanes, cx);
-        self.sweep_phase();
-        self.cx.timer.postpone_to(self.cx.now + SWEEP_GAP);
+        self.react();
+        has_work
+    }
+
+    /// Tells the parts what has become of the connection.
+    #[inline]
+    fn react(&mut self) {
+        while let Some(change) = self.connection.next_change() {
+            match change {
+                Change::Opened(broker) => self.opened(&broker),
+                Change::Lost(loss) => self.lost(&loss),
+                Change::Ended(cause) => self.ended(cause),
+                Change::Unblocked => {
+                    self.events.push(Event::Unblocked);
+                    self.channels.touch_all(|_| ());
+                }
+                Change::Event(event) => {
+                    self.is_recovering |= matches!(event, Event::ConnectFailed(_));
+                    self.events.push(event);
+                }
+            }
+        }
+    }
+
+    fn opened(&mut self, broker: &BrokerInfo) {
+        self.counters.reconnects = self.connection.reconnects;
+        self.numbers.reset(broker.channel_max);
+        self.topology.connected(self.consumes, self.connection.conditions.now);
+        self.channels.touch_all(|_| ());
+        self.watchers.drain(..).for_each(|waker| self.wakeups.add(Some(waker)));
+    }
+
+    fn lost(&mut self, loss: &Loss) {
+        let conditions = &self.connection.conditions;
+        self.is_recovering = true;
+        self.events.push(Event::Disconnected(loss.error.clone()));
+        if loss.channel_limit().is_some() {
+            self.numbers.note_hidden_limit();
+        }
+        self.publisher.disconnected(loss);
+        self.topology.disconnected(loss, conditions.now);
+        self.channels.touch_all(|role| role.disconnected(loss, conditions));
+    }
+
+    /// The driver may have gone, so every waiter is woken from here.
+    fn ended(&mut self, cause: Error) {
+        if self.connection.is_closing() {
+            self.publisher.slots.note_given_up(&cause);
+        }
+        self.publisher.end(&cause);
+        self.channels.touch_all(|role| role.fail(&cause, &self.connection.conditions));
+        self.advance_parts(None);
+        self.callers.fail_all(&cause);
+        self.watchers.drain(..).for_each(|waker| self.wakeups.add(Some(waker)));
+        match self.connection.broker.is_some() || self.connection.is_closing() {
+            true => {
+                self.pass_on_reports();
+                self.events.push(Event::Closed(cause));
+            }
+            // Whoever waited for the connection has the error, and the other session tells.
+            false => self.events.clear(),
+        }
+    }
+
+    /// Once a silent queue has made the broker stop reading, only a new socket lets other work pass.
+    #[inline]
+    fn leave_a_kept_socket(&mut self) {
+        let waiting_since = || {
+            let plain = |role: &Role| {
+                if let Role::Plain(it) = role { it.slots.waiting_since() } else { None }
+            };
+            earliest(self.channels.roles().map(plain).chain([self.callers.waiting_since()]))
+        };
+        if self.publisher.keeps_the_socket(&self.connection.conditions, waiting_since) {
+            let text = "left the connection, since a queue that does not confirm was holding it up";
+            self.connection.drop_socket(Error::new(ErrorKind::Connection, text));
+        }
     }
 
     fn notice_recovery(&mut self) {
+        let is_back = |role: &Role| !matches!(role, Role::Consume(it) if !it.is_back());
         if self.is_recovering
-            && matches!(self.phase, Phase::Open(_))
-            && !self.recovery.holds_lanes()
-            && !self.recovery.is_restoring()
-            && self.lanes.all(Lane::consumers_are_back)
+            && self.connection.is_open()
+            && !self.topology.is_restoring()
+            && self.channels.roles().all(is_back)
         {
             self.is_recovering = false;
-            self.redial.recovered();
-            self.cx.events.push(Event::Recovered);
+            self.connection.note_recovered();
+            self.events.push(Event::Recovered);
         }
     }
 
-    #[inline]
-    fn wake_driver(&mut self) {
-        self.cx.wakeups.add(&mut self.driver);
+    /// Without a connection, only unconfirmed messages are worth getting a new one for.
+    fn continue_closing(&mut self) {
+        let is_settled = || self.topology.is_idle() && self.channels.roles().all(Role::is_settled);
+        if self.connection.is_closing()
+            && !self.publisher.slots.is_pending()
+            && (!self.connection.is_open() || is_settled())
+        {
+            self.connection.finish_close();
+        }
     }
 }

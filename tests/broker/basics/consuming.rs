@@ -211,7 +211,9 @@ async fn a_delivery_from_a_lost_connection_is_stale_and_sends_nothing() {
     let old = next(&mut consumer).await;
     proxy.cut();
     let new = next(&mut consumer).await;
-    fails(old.ack(), ErrorKind::Stale, "");
+    assert!(old.is_stale() && !new.is_stale());
+    old.ack().unwrap();
+    assert_eq!((rig.client.counters().stale, rig.client.counters().acked), (1, 0));
     rig.queue("round-trip").await;
     assert!(new.redelivered() && proxy.sent_methods(method::BASIC_ACK).is_empty());
     rig.expect_counts("q", 0, 1).await;

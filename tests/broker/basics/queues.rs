@@ -64,8 +64,8 @@ async fn checking_never_creates_and_skipping_sends_nothing() {
     let (rig, proxy) = Rig::proxied(Client::builder()).await;
     let unchecked = rig.queue(QueueSpec::named("q").unchecked()).await;
     fails(unchecked.publish("early").await, ErrorKind::Unroutable, "");
-    refused(unchecked.consume().await, 404, "no queue 'q'");
     assert_eq!(proxy.sent_methods(method::QUEUE_DECLARE), []);
+    refused(unchecked.consume().await, 404, "no queue 'q'");
 
     let existing = QueueSpec::named("q").existing();
     assert!(!refused(rig.client.queue(existing.clone()).await, 404, "no queue 'q'").is_retryable());

@@ -1,8 +1,8 @@
 //! Consumers that lose their connection, their channel or their queue.
 
 use leveret::{
-    Client, ConsumeOptions, Error, ErrorKind, Event, Events, ExchangeSpec, QueueSpec, ReplyCode,
-    Status,
+    Client, ConsumeOptions, Delivery, Error, ErrorKind, Event, Events, ExchangeSpec, QueueSpec,
+    ReplyCode, Status,
 };
 
 use super::rig::{Rig, event, fill, next, numbers, receive, strict_vhost};
@@ -34,10 +34,11 @@ async fn settling_a_delivery_from_a_lost_connection_sends_nothing() {
     let new = take_ten().await;
     assert!(new.iter().all(|delivery| delivery.redelivered()));
 
-    let mut last = || old.pop().unwrap();
-    for result in [last().ack(), last().requeue(), last().reject(), last().hand_back()] {
-        assert_eq!(result.unwrap_err().kind(), ErrorKind::Stale);
+    assert!(old.iter().all(Delivery::is_stale) && !new.iter().any(Delivery::is_stale));
+    for settle in [Delivery::ack, Delivery::requeue, Delivery::reject, Delivery::hand_back] {
+        settle(old.pop().unwrap()).unwrap();
     }
+    assert_eq!(rig.client.counters().stale, 4);
     drop(old);
 
     queue.depth().await.unwrap();
@@ -143,7 +144,7 @@ async fn a_consumer_timeout_is_reported_and_the_consumer_returns() {
     let error = interruption(&mut events).await;
 
     assert!(error.to_string().contains("timed out"), "{error}");
-    assert_eq!(held.ack().unwrap_err().kind(), ErrorKind::Stale);
+    assert!(held.is_stale());
     receive(&mut consumer, "held").await;
     queue.publish("next").await.unwrap();
     receive(&mut consumer, "next").await;
@@ -166,36 +167,36 @@ async fn a_stuck_user_does_not_spend_the_delivery_limit_of_messages_never_taken(
     assert_eq!(rig.vhost.consumers("jobs").await, 0);
 
     let first = next(&mut consumer).await;
-    assert_eq!((first.text().unwrap(), queue.depth().await.unwrap()), ("0", 5));
+    assert_eq!((first.text().unwrap(), queue.depth().await.unwrap()), ("0", 9));
     first.ack().unwrap();
     for text in &numbers(10)[1..] {
         receive(&mut consumer, text).await;
     }
 }
 
+/// The peer does as RabbitMQ 4.3 does, which takes back only the overdue messages.
 #[tokio::test]
-async fn a_consumer_timeout_that_comes_as_a_cancel_ends_the_old_consumer_first() {
+async fn a_consumer_timeout_that_comes_as_a_cancel_leaves_the_running_work_alone() {
     let peer = Peer::listen().await;
     let (client, mut session) = tokio::join!(leveret::connect(peer.url()), peer.accept());
     let client = client.unwrap();
     let mut events = client.events();
-    let queue = client.queue(QueueSpec::named("jobs").unchecked()).await.unwrap();
+    let queue = client.queue(QueueSpec::quorum("jobs").unchecked()).await.unwrap();
     let (consumer, (channel, tag)) = tokio::join!(queue.consume(), session.serve_until_consuming());
     let mut consumer = consumer.unwrap();
-    session.deliver(channel, &tag, 1, &Content::new("held")).await;
-    let held = next(&mut consumer).await;
+    session.deliver(channel, &tag, 1, &Content::new("running")).await;
+    let running = next(&mut consumer).await;
 
-    // As RabbitMQ 4.3 does.
     session.cancel(channel, &tag).await;
 
-    let answer = session.next_method().await;
-    assert!([method::BASIC_CANCEL, method::CHANNEL_CLOSE].contains(&answer.id), "{answer:?}");
-    assert_eq!(answer.channel, channel);
-    session.grant(&answer).await;
-    let (channel, tag) = session.serve_until_consuming().await;
-    session.deliver(channel, &tag, 1, &Content::new("next")).await;
-    assert_eq!(next(&mut consumer).await.text().unwrap(), "next");
-    assert_eq!(held.ack().unwrap_err().kind(), ErrorKind::Stale);
+    assert_eq!(session.serve(method::BASIC_CANCEL).await.channel, channel);
+    let (same, tag) = session.serve_until_consuming().await;
+    assert_eq!(same, channel);
+    session.deliver(channel, &tag, 2, &Content::new("next")).await;
+    let later = next(&mut consumer).await;
+    assert_eq!((later.text().unwrap(), running.is_stale()), ("next", false));
+    running.ack().unwrap();
+    assert_eq!(session.serve_until(method::BASIC_ACK).await.read().u64(), 1);
     assert!(interruption(&mut events).await.to_string().contains("consumer timeout"));
 }
 

@@ -1,14 +1,13 @@
 //! Logins after the first, and secrets that change.
 
-use std::convert::Infallible;
 use std::future::ready;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use leveret::{Builder, Client, Credentials, ErrorKind, Event, ReplyCode, Status};
+use leveret::{Builder, Client, Credentials, Error, ErrorKind, Event, Events, ReplyCode, Status};
 use tokio::sync::watch;
 
-use super::rig::{Rig, SECOND, event};
-use crate::support::{Fields, PATIENCE, Peer, Vhost, eventually, in_time, method};
+use super::rig::{Rig, SECOND, event, receive};
+use crate::support::{Fields, PATIENCE, Peer, Vhost, eventually, method};
 
 /// A rig with a user who is named as the vhost is, and whose password is `old`.
 async fn rig_with_user(settings: impl FnOnce(Builder, String) -> Builder) -> Rig {
@@ -22,13 +21,21 @@ async fn change_password(rig: &Rig) {
     rig.vhost.change_password(rig.vhost.name(), "new").await;
 }
 
+async fn failed_connect(events: &mut Events) -> Error {
+    event(events, |event| match event {
+        Event::ConnectFailed(error) => Some(error),
+        _ => None,
+    })
+    .await
+}
+
 fn secrets_sent(rig: &Rig) -> Vec<String> {
     let updates = rig.proxy.sent_methods(method::CONNECTION_UPDATE_SECRET);
     updates.iter().map(|it| str::from_utf8(it.read().long_string()).unwrap().into()).collect()
 }
 
 #[tokio::test]
-async fn a_login_refused_on_reconnect_is_reported_and_not_retried() {
+async fn a_login_refused_on_reconnect_is_reported_and_retried() {
     let rig = rig_with_user(|it, user| it.credentials(user, "old")).await;
     let queue = rig.client.queue("jobs").await.unwrap();
     let mut consumer = queue.consume().await.unwrap();
@@ -37,16 +44,48 @@ async fn a_login_refused_on_reconnect_is_reported_and_not_retried() {
     change_password(&rig).await;
     rig.proxy.cut();
 
-    let closed = event(&mut events, |event| match event {
-        Event::Closed(error) => Some(error),
-        _ => None,
-    });
-    for error in [closed.await, in_time("the end", consumer.recv()).await.unwrap_err()] {
+    for _ in 0..4 {
+        let error = failed_connect(&mut events).await;
         assert_eq!(error.kind(), ErrorKind::Authentication);
         assert_eq!(error.code(), Some(ReplyCode::ACCESS_REFUSED));
     }
-    assert_eq!((rig.client.status(), rig.proxy.accepted()), (Status::Closed, 2));
-    assert_eq!(queue.publish("late").await.unwrap_err().code(), Some(ReplyCode::ACCESS_REFUSED));
+    rig.reaches(Status::LoginRefused).await;
+    let waiting = queue.submit("meanwhile").await.unwrap();
+    rig.vhost.change_password(rig.vhost.name(), "old").await;
+    waiting.await.unwrap();
+    receive(&mut consumer, "meanwhile").await;
+    rig.reaches(Status::Connected).await;
+}
+
+#[tokio::test]
+async fn a_virtual_host_refused_on_reconnect_is_reported_and_retried() {
+    let rig = rig_with_user(|it, user| it.credentials(user, "old")).await;
+    let mut events = rig.client.events();
+
+    rig.vhost.eval("rabbit_auth_backend_internal:clear_permissions(Vhost, Vhost, Actor)").await;
+    rig.proxy.cut();
+
+    assert_eq!(failed_connect(&mut events).await.code(), Some(ReplyCode::NOT_ALLOWED));
+    rig.reaches(Status::LoginRefused).await;
+    rig.vhost.set_permissions(rig.vhost.name(), [".*"; 3]).await;
+    rig.recovers(1).await;
+}
+
+#[tokio::test]
+async fn a_login_that_one_broker_refuses_is_tried_on_the_next() {
+    let (vhost, other) = (Vhost::new().await, Vhost::new().await);
+    let user = vhost.name();
+    vhost.add_user(user, "old").await;
+    let proxy = vhost.proxy();
+    let urls = format!("{},{}", vhost.url_via(&proxy), other.url());
+    let client = Client::builder().url(urls).credentials(user, "old").connect().await.unwrap();
+
+    other.set_permissions(user, [".*"; 3]).await;
+    vhost.eval("rabbit_auth_backend_internal:clear_permissions(Vhost, Vhost, Actor)").await;
+    proxy.cut();
+
+    client.queue("jobs").await.unwrap();
+    assert!(other.has_queue("jobs").await);
 }
 
 #[tokio::test]
@@ -71,25 +110,20 @@ async fn the_provider_is_asked_for_each_login_and_its_failure_is_retried() {
     password.send(Err("the vault is sealed")).unwrap();
     rig.proxy.cut();
 
-    let failure = event(&mut events, |event| match event {
-        Event::ConnectFailed(error) => Some(error.to_string()),
-        _ => None,
-    });
-    assert!(failure.await.contains("the vault is sealed"));
+    assert!(failed_connect(&mut events).await.to_string().contains("the vault is sealed"));
     password.send(Ok("new")).unwrap();
     rig.recovers(1).await;
 }
 
 #[tokio::test]
-async fn a_provider_whose_secrets_are_refused_gets_three_tries() {
-    let rig = rig_with_user(|it, user| {
-        it.credentials_from(move || ready(Ok::<_, Infallible>(Credentials::new(&user, "old"))))
-    })
-    .await;
+async fn the_tries_of_a_refused_login_can_be_bounded() {
+    let rig = rig_with_user(|it, user| it.credentials(user, "old").reconnect_tries(3)).await;
+    let queue = rig.client.queue("jobs").await.unwrap();
     change_password(&rig).await;
     rig.proxy.cut();
     rig.reaches(Status::Closed).await;
     assert_eq!(rig.proxy.accepted(), 1 + 3);
+    assert_eq!(queue.publish("late").await.unwrap_err().code(), Some(ReplyCode::ACCESS_REFUSED));
 }
 
 #[tokio::test]

@@ -144,7 +144,8 @@ async fn the_new_channels_that_a_full_queue_causes_are_few_and_duplicate_nothing
             confirms.push(roomy.submit(confirms.len().to_string()).await.unwrap());
         }
         assert_eq!(full.publish("").await.unwrap_err().kind(), ErrorKind::Nacked);
-        channels() > 2
+        // The other queue may have one of its own.
+        channels() > 3
     })
     .await;
     assert!(began.elapsed() >= 2 * SECOND);

@@ -79,8 +79,9 @@ pub async fn next(consumer: &mut Consumer) -> Delivery {
 pub async fn receive(consumer: &mut Consumer, text: &str) {
     loop {
         let delivery = next(consumer).await;
-        let is_wanted = delivery.text().unwrap() == text;
-        if delivery.ack().is_ok() && is_wanted {
+        let is_wanted = delivery.text().unwrap() == text && !delivery.is_stale();
+        delivery.ack().unwrap();
+        if is_wanted {
             return;
         }
     }

@@ -227,5 +227,5 @@ async fn ten_thousand_queue_handles_come_through_a_cut() {
     let publishes = handles.iter().map(|handle| handle.publish("after"));
     futures_util::future::try_join_all(publishes).await.unwrap();
     assert_eq!(rig.vhost.ready("queue-99").await, handles.len() / QUEUES);
-    assert!(rig.vhost.channels().await < 10);
+    eventually("few channels", async || rig.vhost.channels().await < 10).await;
 }

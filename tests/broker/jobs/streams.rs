@@ -113,11 +113,10 @@ async fn a_stream_is_neither_drained_nor_worked_on() {
     fill(&stream, 3).await;
     eventually("the stream's depth", async || stream.depth().await.unwrap() > 0).await;
     let bare = client.queue("log").await.unwrap();
-    let mut drain = bare.consume_with(ConsumeOptions::new().until_empty()).await.unwrap();
-    let error = in_time("a refusal", drain.recv()).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Invalid);
+    let drain = async || bare.consume_with(ConsumeOptions::new().until_empty()).await?.recv().await;
+    assert_eq!(in_time("a refusal", drain()).await.unwrap_err().kind(), ErrorKind::Invalid);
     stream.publish("3").await.unwrap();
-    assert_eq!(drain.recv().await.unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(in_time("a refusal", drain()).await.unwrap_err().kind(), ErrorKind::Invalid);
 
     for queue in [stream, bare] {
         let worker = Running::failing(queue.worker());

@@ -7,9 +7,9 @@ use leveret::Message;
 use leveret::internals::method::*;
 use leveret::internals::{ContentHeader, Frame, FrameKind, FrameLimit, Method, raw};
 
-use super::store::{FULL, Queue, Refusal};
+use super::store::{Queue, Refusal, STALLED};
 use super::{FRAME_MAX, MAX_BODY, Scope, number_in, text};
-use crate::script::among;
+use crate::script::{Route, among};
 
 #[derive(Default)]
 pub struct Channel {
@@ -18,9 +18,12 @@ pub struct Channel {
     is_closing: bool,
     incoming: Option<Incoming>,
     published: Option<u64>,
-    last_message: u64,
-    /// By sequence number: the message, if it was routed.
-    unconfirmed: BTreeMap<u64, Option<u64>>,
+    /// By destination, the number of the last message.
+    last_messages: BTreeMap<(String, String), u64>,
+    /// By sequence number: the message, and where it has gone.
+    unconfirmed: BTreeMap<u64, (u64, Route)>,
+    /// The first sequence number that will never be confirmed.
+    stalled_at: Option<u64>,
     prefetch: usize,
     /// By tag: the queue.
     consumers: BTreeMap<String, String>,
@@ -177,19 +180,26 @@ impl Channel {
         let Incoming { exchange, key, header, body } = incoming;
         let message = number_in(&body);
         assert!(body[8..].iter().all(|byte| *byte == message as u8), "a mangled body");
-        assert!(
-            message > std::mem::replace(&mut self.last_message, message),
-            "messages out of order"
-        );
-        scope.record.arrivals.entry(message).or_default().push(self.serial);
+        if message > 0 {
+            let destination = (exchange.clone(), key.clone());
+            let last = self.last_messages.insert(destination.clone(), message);
+            let arrivals = scope.record.arrivals.entry(message).or_default();
+            let newest = scope.record.newest.entry(destination).or_default();
+            assert!(last < Some(message), "messages out of order");
+            assert!(message > *newest || !arrivals.is_empty(), "{message} was overtaken");
+            *newest = message.max(*newest);
+            arrivals.push(self.serial);
+        }
         scope.store.check_exchange(&exchange)?;
         if body.len() > MAX_BODY {
-            return Err((406, "message size is larger than max size".into()));
+            // Another broker's words would not give the message away.
+            let told = format!("- message size {} is larger than max size {MAX_BODY}", body.len());
+            return Err((406, if message.is_multiple_of(2) { told } else { "too large".into() }));
         }
         let sequence = self.published.expect("a publish outside confirm mode") + 1;
         self.published = Some(sequence);
-        let is_routed = scope.store.route(&exchange, &key);
-        if !is_routed {
+        let route = scope.store.route(&exchange, &key);
+        if route == Route::Nowhere {
             scope.record.returned.insert(message);
             let (exchange, routing_key) = (text(&exchange), text(&key));
             scope.out.method(
@@ -199,12 +209,10 @@ impl Channel {
             let copy = raw::message(header.unwrap().1, body.into());
             scope.out.content(self.number, &copy, FrameLimit::new(FRAME_MAX));
         }
-        if key == FULL {
-            scope
-                .out
-                .method(self.number, &BasicNack { delivery_tag: sequence, ..Default::default() });
+        if key == STALLED {
+            self.stalled_at.get_or_insert(sequence);
         } else {
-            self.unconfirmed.insert(sequence, is_routed.then_some(message));
+            self.unconfirmed.insert(sequence, (message, route));
         }
         Ok(())
     }
@@ -213,9 +221,25 @@ impl Channel {
         let Some(index) = among(which, self.unconfirmed.len()) else { return };
         let delivery_tag = *self.unconfirmed.keys().nth(index).unwrap();
         let first = if multiple { 0 } else { delivery_tag };
-        let confirmed = self.unconfirmed.extract_if(first..=delivery_tag, |_, _| true);
-        scope.record.routed_and_confirmed.extend(confirmed.filter_map(|(_, message)| message));
-        scope.out.method(self.number, &BasicAck { delivery_tag, multiple });
+        let mut last_acked = None;
+        for (delivery_tag, (message, route)) in
+            self.unconfirmed.extract_if(first..=delivery_tag, |_, _| true)
+        {
+            if route == Route::Sink {
+                scope.record.routed_and_confirmed.insert(message);
+                scope.record.twins_stored += usize::from(message == 0);
+            }
+            if route == Route::FullQueue {
+                scope.out.method(self.number, &BasicNack { delivery_tag, ..Default::default() });
+            } else if self.stalled_at.is_some_and(|stalled| stalled < delivery_tag) {
+                scope.out.method(self.number, &BasicAck { delivery_tag, multiple: false });
+            } else {
+                last_acked = Some(delivery_tag);
+            }
+        }
+        if let Some(delivery_tag) = last_acked {
+            scope.out.method(self.number, &BasicAck { delivery_tag, multiple });
+        }
     }
 
     pub fn confirm_all(&mut self, scope: &mut Scope<'_>) {

@@ -11,7 +11,7 @@ use leveret::internals::method::*;
 use leveret::internals::{Frame, FrameKind, LongStr, Method, Outbox, PROTOCOL_HEADER, raw};
 
 use self::channel::Channel;
-pub use self::store::{FANOUT, FULL, SINK, Store};
+pub use self::store::{FANOUT, FULL, SINK, STALLED, Store, TWINS};
 use crate::script::{Mishap, among};
 
 pub const FRAME_MAX: u32 = 4096;
@@ -23,6 +23,10 @@ pub struct Record {
     /// For each message number, the serial numbers of the channels that it arrived on.
     pub arrivals: BTreeMap<u64, Vec<u64>>,
     pub routed_and_confirmed: BTreeSet<u64>,
+    /// How many twins were routed and confirmed.
+    pub twins_stored: usize,
+    /// By destination, the number of the newest message that has arrived.
+    newest: BTreeMap<(String, String), u64>,
     pub returned: BTreeSet<u64>,
     /// Serial numbers of deliveries.
     pub acked: BTreeSet<u64>,
@@ -230,7 +234,8 @@ pub fn text(text: &str) -> ShortStr<'_> {
     raw::short_str(text).unwrap()
 }
 
-/// Every body starts with a number: a message's when published, a delivery's when delivered.
+/// Every body starts with a number: a message's when published, which is 0 for all twins, and a
+/// delivery's when delivered.
 pub fn number_in(body: &[u8]) -> u64 {
     u64::from_be_bytes(*body.first_chunk().expect("a numbered body"))
 }

@@ -1,9 +1,13 @@
-//! The model's queues, and its one exchange.
+//! The model's queues, and its exchanges.
 
 use std::collections::BTreeMap;
 
+use crate::script::Route;
+
 pub const SINK: &str = "sink";
 pub const FULL: &str = "full";
+pub const STALLED: &str = "stalled";
+pub const TWINS: &str = "twins";
 pub const FANOUT: &str = "fanout";
 
 pub type Refusal = (u16, String);
@@ -22,6 +26,7 @@ pub struct Store {
     pub queues: BTreeMap<String, Queue>,
     /// The exchange is transient, so a restart takes it and its bindings.
     pub has_fanout: bool,
+    pub twins: Route,
     named: u64,
 }
 
@@ -47,15 +52,22 @@ impl Store {
     }
 
     pub fn check_exchange(&self, name: &str) -> Result<(), Refusal> {
-        let exists = name.is_empty() || name == FANOUT && self.has_fanout;
-        exists.then_some(()).ok_or_else(|| (404, format!("NOT_FOUND - no exchange '{name}'")))
+        let exists = ["", TWINS].contains(&name) || name == FANOUT && self.has_fanout;
+        exists
+            .then_some(())
+            .ok_or_else(|| (404, format!("NOT_FOUND - no exchange '{name}' in vhost '/'")))
     }
 
-    /// Returns whether any queue took the message.
-    pub fn route(&mut self, exchange: &str, key: &str) -> bool {
+    /// Where the message has gone.
+    pub fn route(&mut self, exchange: &str, key: &str) -> Route {
         let bound = self.queues.values_mut().filter(|queue| exchange == FANOUT && queue.is_bound);
-        bound.map(|queue| queue.depth += 1).count() > 0
-            || exchange.is_empty() && [SINK, FULL].contains(&key)
+        match (exchange, key) {
+            _ if bound.map(|queue| queue.depth += 1).count() > 0 => Route::Sink,
+            (TWINS, _) => self.twins,
+            ("", SINK | STALLED) => Route::Sink,
+            ("", FULL) => Route::FullQueue,
+            _ => Route::Nowhere,
+        }
     }
 
     pub fn delete(&mut self, name: &str) {
