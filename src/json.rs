@@ -31,7 +31,9 @@ impl Delivery {
     /// [`Malformed`](ErrorKind::Malformed), with the line and column, if the body is not JSON or
     /// does not fit `T`. The delivery is still to be settled.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        serde_json::from_slice(self.body()).map_err(|error| {
+        let text = self.text()?;
+        // .NET writes a byte-order mark.
+        serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text)).map_err(|error| {
             Error::new(ErrorKind::Malformed, format!("the body is not the JSON expected: {error}"))
         })
     }
@@ -53,6 +55,11 @@ mod tests {
         let delivery = deliver(Message::serialize(&("café", u64::MAX)).unwrap());
         assert_eq!(delivery.properties().content_type().unwrap(), "application/json");
         assert_eq!(delivery.json::<(&str, u64)>().unwrap(), ("café", u64::MAX));
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_skipped() {
+        assert_eq!(deliver(Message::json("\u{feff}[1]")).json::<[u8; 1]>().unwrap(), [1]);
     }
 
     #[test]

@@ -136,7 +136,8 @@ impl Builder {
         self.set_addresses(|address| address.tls = true)
     }
 
-    /// Uses TLS, and trusts only the certificate authorities in `pem`.
+    /// Uses TLS, and trusts only the certificate authorities in `pem`. A broker's self-signed
+    /// certificate may stand there for itself.
     pub fn ca(self, pem: Pem) -> Self {
         self.tls().set(move |config| config.tls.ca = Some(pem.clone()))
     }
@@ -209,7 +210,7 @@ impl Builder {
     }
 
     /// Keeps trying for the first connection this long, for a broker that may still be starting.
-    /// By default each URL is tried once. A refused login always fails at once.
+    /// By default each URL is tried once. A refused login or virtual host fails at once.
     pub fn wait_for_broker(self, patience: Duration) -> Self {
         self.set(move |config| config.options.wait_for_broker = patience)
     }
@@ -221,7 +222,8 @@ impl Builder {
     }
 
     /// Gives up after this many failed tries in a row, and fails every call. By default the client
-    /// never gives up, unless its login is refused. Zero turns recovery off.
+    /// never gives up. A refused login or virtual host is a failed try like any other, once the
+    /// client has been connected. Zero turns recovery off.
     pub fn reconnect_tries(self, tries: u32) -> Self {
         self.set(move |config| config.options.reconnect_tries = Some(tries))
     }
@@ -232,13 +234,14 @@ impl Builder {
         self.set(move |config| config.options.resend = resend)
     }
 
-    /// How many messages may await their confirms before publishers wait: 4,096 by default.
+    /// How many messages may await their confirms before publishers wait: 4,096 by default. The
+    /// whole client shares this limit, and each queue or exchange gets a fair share of it.
     pub fn max_pending_messages(self, messages: usize) -> Self {
         self.set(move |config| config.options.max_pending_messages = messages)
     }
 
     /// How many bytes may await their confirms before publishers wait: 32 MiB by default. A larger
-    /// message goes alone.
+    /// message goes alone. It is shared as [`max_pending_messages`](Self::max_pending_messages) is.
     pub fn max_pending_bytes(self, bytes: usize) -> Self {
         self.set(move |config| config.options.max_pending_bytes = bytes)
     }

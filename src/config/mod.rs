@@ -10,6 +10,8 @@ pub use backoff::Backoff;
 pub(crate) use credentials::Provider;
 pub use credentials::{Credentials, Mechanism};
 pub use options::{MIN_FRAME_MAX, Options, PREFETCH};
+#[cfg(feature = "tls")]
+pub(crate) use tls::DECRYPT_KEY;
 pub use tls::{Pem, Tls};
 pub use url::Address;
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+pub(crate) const DECRYPT_KEY: &str = "decrypt it with `openssl pkey -in KEY -out PLAIN_KEY`";
+
 /// Certificates or a private key in PEM form.
 #[derive(Clone)]
 pub enum Pem {
@@ -41,6 +43,10 @@ pub struct Tls {
     pub key: Option<Pem>,
     /// The name to expect in the broker's certificate, where it is not the host's.
     pub server_name: Option<String>,
+    /// Leaves the name out of the handshake. It is checked all the same.
+    pub withholds_name: bool,
+    /// The most intermediate certificates in the broker's chain.
+    pub depth: Option<u8>,
     #[cfg(feature = "tls")]
     pub custom: Option<std::sync::Arc<rustls::ClientConfig>>,
 }
@@ -52,6 +58,9 @@ impl Tls {
             return true;
         }
         let pems = [&self.ca, &self.certificate, &self.key];
-        self.server_name.is_some() || pems.iter().any(|pem| pem.is_some())
+        self.server_name.is_some()
+            || self.withholds_name
+            || self.depth.is_some()
+            || pems.iter().any(|pem| pem.is_some())
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
+use super::tls::DECRYPT_KEY;
 use super::{Config, Credentials, Mechanism, Pem};
 use crate::error::{Error, Result};
 
@@ -14,7 +15,7 @@ const SCHEMES: [(&str, bool); 4] =
     [("amqp://", false), ("amqps://", true), ("rabbitmq://", false), ("rabbitmqs://", true)];
 
 /// The query keys that [`Config::set`] knows.
-pub(crate) const KEYS: [&str; 11] = [
+pub(crate) const KEYS: [&str; 14] = [
     "heartbeat",
     "connection_timeout",
     "frame_max",
@@ -26,6 +27,9 @@ pub(crate) const KEYS: [&str; 11] = [
     "keyfile",
     "server_name_indication",
     "verify",
+    "depth",
+    "fail_if_no_peer_cert",
+    "password",
 ];
 
 /// One broker, and how to log in to it.
@@ -144,7 +148,10 @@ fn parse_host(host_and_port: &str) -> Result<(String, Option<u16>)> {
 fn parse_vhost(path: &str) -> Result<String> {
     match path {
         "" | "/" => Ok(Address::default().vhost),
-        _ if path.contains('/') => Err(bad_url("write a slash in the vhost's name as %2f")),
+        _ if path.contains('/') => Err(bad_url(
+            "the path must be the vhost alone; leave out an exchange or queue after it, as in \
+             Symfony's /%2f/messages, and write a slash in the vhost's name as %2f",
+        )),
         _ => decode("vhost", path),
     }
 }
@@ -194,15 +201,33 @@ impl Config {
             "connection_name" => options.connection_name = Some(value.into()),
             "auth_mechanism" => {
                 let mut known = [Mechanism::Plain, Mechanism::External].into_iter();
-                let named = known.find(|mechanism| mechanism.name().eq_ignore_ascii_case(value));
-                options.mechanisms.push(named.ok_or_else(|| expected("plain or external"))?);
+                // The Erlang client also takes the name of its function for a mechanism.
+                let name = value.strip_prefix("amqp_auth_mechanisms:").unwrap_or(value);
+                let named = known.find(|mechanism| mechanism.name().eq_ignore_ascii_case(name));
+                options
+                    .mechanisms
+                    .push(named.ok_or_else(|| {
+                        expected("plain (for any login by password) or external")
+                    })?);
             }
             "cacertfile" => tls.ca = Some(Pem::file(value)),
             "certfile" => tls.certificate = Some(Pem::file(value)),
             "keyfile" => tls.key = Some(Pem::file(value)),
+            "server_name_indication" if value == "disable" => tls.withholds_name = true,
             "server_name_indication" => tls.server_name = Some(value.into()),
             "verify" if value == "verify_peer" => {}
             "verify" => return Err(expected("verify_peer (TLS always verifies; see cacertfile)")),
+            "depth" => tls.depth = Some(number(value).ok_or_else(|| expected("0 to 255"))?),
+            // A server's setting, which RabbitMQ's clients accept. A broker must show a certificate.
+            "fail_if_no_peer_cert" if matches!(value, "true" | "false") => {}
+            "fail_if_no_peer_cert" => return Err(expected("true or false")),
+            "password" => {
+                return Err(bad_url(&format!(
+                    "the key password is for an encrypted keyfile, which cannot be used; \
+                     {DECRYPT_KEY} and leave password out. A login goes before the host, as \
+                     user:password"
+                )));
+            }
             _ => {
                 let known = KEYS.join(", ");
                 return Err(bad_url(&format!("unknown key {key:?}; the keys are {known}")));

@@ -220,3 +220,23 @@ fn a_layer_above_can_take_the_queries_off() {
     assert_invalid(Client::builder().url(urls).check(), &["\"queue\""]);
     Client::builder().url(bare).check().unwrap();
 }
+
+#[test]
+fn the_erlang_clients_keys_work_or_are_refused_with_a_remedy() {
+    let Config { options, tls, .. } = parse(
+        "amqps://broker?server_name_indication=disable&depth=2&fail_if_no_peer_cert=true\
+         &auth_mechanism=amqp_auth_mechanisms:external",
+    )
+    .unwrap();
+    assert_eq!((tls.server_name, tls.withholds_name, tls.depth), (None, true, Some(2)));
+    assert_eq!(options.mechanisms, [Mechanism::External]);
+    assert_invalid(parse("amqps://broker?password=x"), &["openssl pkey"]);
+    assert_invalid(parse("amqps://broker?auth_mechanism=amqplain"), &["plain (for any login"]);
+    assert_invalid(parse("amqps://broker?depth=-1"), &["depth"]);
+    assert_invalid(parse("amqps://broker?fail_if_no_peer_cert=1"), &["true or false"]);
+}
+
+#[test]
+fn a_symfony_path_is_refused_for_its_exchange() {
+    assert_invalid(parse("amqp://broker/%2f/messages"), &["leave out an exchange"]);
+}
