@@ -63,6 +63,18 @@ mod tests {
     }
 
     #[test]
+    fn a_compressed_body_is_called_so() {
+        for (encoding, phrase) in
+            [("GZIP", "compressed"), ("gzip:UTF-8", "compressed"), ("utf-8", "not text")]
+        {
+            let delivery = deliver(Message::from(b"\x1f\x8b\x08").content_encoding(encoding));
+            for error in [delivery.text().unwrap_err(), delivery.json::<u8>().unwrap_err()] {
+                assert!(error.to_string().contains(phrase), "{error}");
+            }
+        }
+    }
+
+    #[test]
     fn a_body_of_another_shape_is_malformed() {
         let error = deliver(Message::json("[1,\n true]")).json::<Vec<u8>>().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Malformed);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::Client;
-use crate::config::{Address, Backoff, Config, Credentials, Mechanism, Pem, Provider, url};
+use crate::config::{Address, Backoff, Config, Credentials, KEYS, Mechanism, Pem, Provider, url};
 use crate::error::{Error, ErrorKind, Result};
 
 type Setting = Arc<dyn Fn(&mut Config) + Send + Sync>;
@@ -42,7 +42,7 @@ pub struct Builder {
 
 impl Builder {
     /// The query keys that a [`url`](Self::url) may have.
-    pub const URL_KEYS: &[&str] = &url::KEYS;
+    pub const URL_KEYS: &[&str] = &KEYS;
 
     /// Takes the queries off a URL or a list of them, for a layer that has query keys of its own.
     /// Gives the list without them, and the decoded keys and values of all, which are not checked.
@@ -234,14 +234,14 @@ impl Builder {
         self.set(move |config| config.options.resend = resend)
     }
 
-    /// How many messages may await their confirms before publishers wait: 4,096 by default. The
-    /// whole client shares this limit, and each queue or exchange gets a fair share of it.
+    /// How many messages may await their confirms before publishers wait: 4,096 by default.
+    /// The limit is for each queue or exchange, and the whole client holds at most twice as many.
     pub fn max_pending_messages(self, messages: usize) -> Self {
         self.set(move |config| config.options.max_pending_messages = messages)
     }
 
     /// How many bytes may await their confirms before publishers wait: 32 MiB by default. A larger
-    /// message goes alone. It is shared as [`max_pending_messages`](Self::max_pending_messages) is.
+    /// message goes alone. It applies as [`max_pending_messages`](Self::max_pending_messages) does.
     pub fn max_pending_bytes(self, bytes: usize) -> Self {
         self.set(move |config| config.options.max_pending_bytes = bytes)
     }

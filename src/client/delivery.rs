@@ -18,6 +18,10 @@ use crate::wire::{Encode, Message, Properties, ShortStr, Table, Value};
 const DROP_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_DROP_PAUSE: Duration = Duration::from_secs(30);
 
+/// Parts of a `content_encoding` that name a compression. Others name a character set.
+const COMPRESSIONS: [&str; 9] =
+    ["zip", "deflate", "compress", "zlib", "zstd", "br", "lz4", "xz", "snappy"];
+
 /// A message from the broker, which keeps it until it is settled.
 ///
 /// Settling takes `self` and does not wait: the frame goes out with the connection's next write.
@@ -88,7 +92,13 @@ impl Delivery {
     /// The body as text, or [`Malformed`](ErrorKind::Malformed) if it is not UTF-8.
     pub fn text(&self) -> Result<&str> {
         str::from_utf8(self.body()).map_err(|error| {
-            Error::new(ErrorKind::Malformed, format!("the body is not text: {error}"))
+            let encoding = self.properties().content_encoding().unwrap_or_default();
+            let name = encoding.to_string().to_lowercase();
+            let why = match COMPRESSIONS.iter().any(|known| name.contains(known)) {
+                true => format!("is compressed ({encoding:?}), so decompress `body()` first"),
+                false => format!("is not text: {error}"),
+            };
+            Error::new(ErrorKind::Malformed, format!("the body {why}"))
         })
     }
 

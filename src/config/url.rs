@@ -1,69 +1,14 @@
 //! AMQP URLs. No error here quotes a part that could belong to a password.
 
-use std::fmt;
 use std::net::Ipv6Addr;
-use std::str::FromStr;
-use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::tls::DECRYPT_KEY;
-use super::{Config, Credentials, Mechanism, Pem};
+use super::{Address, Credentials};
 use crate::error::{Error, Result};
 
 const SCHEMES: [(&str, bool); 4] =
     [("amqp://", false), ("amqps://", true), ("rabbitmq://", false), ("rabbitmqs://", true)];
-
-/// The query keys that [`Config::set`] knows.
-pub(crate) const KEYS: [&str; 14] = [
-    "heartbeat",
-    "connection_timeout",
-    "frame_max",
-    "channel_max",
-    "connection_name",
-    "auth_mechanism",
-    "cacertfile",
-    "certfile",
-    "keyfile",
-    "server_name_indication",
-    "verify",
-    "depth",
-    "fail_if_no_peer_cert",
-    "password",
-];
-
-/// One broker, and how to log in to it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub host: String,
-    /// `None` stands for the scheme's own.
-    pub port: Option<u16>,
-    pub tls: bool,
-    pub vhost: String,
-    pub credentials: Credentials,
-}
-
-impl Address {
-    pub fn port(&self) -> u16 {
-        self.port.unwrap_or(if self.tls { 5671 } else { 5672 })
-    }
-}
-
-impl Default for Address {
-    fn default() -> Self {
-        let (host, vhost) = ("localhost".into(), "/".into());
-        Self { host, port: None, tls: false, vhost, credentials: Credentials::default() }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.host {
-            host if host.contains(':') => write!(f, "[{host}]:{}", self.port()),
-            host => write!(f, "{host}:{}", self.port()),
-        }
-    }
-}
 
 /// A URL's query keys and values, decoded.
 pub(crate) type Query = Vec<(String, String)>;
@@ -172,67 +117,6 @@ fn unescaped() -> Error {
     bad_url("a password or other part seems to hold one of / ? # @; write them as %2F %3F %23 %40")
 }
 
-fn bad_url(why: &str) -> Error {
+pub(super) fn bad_url(why: &str) -> Error {
     Error::invalid(format!("the URL is not valid: {why}"))
-}
-
-impl Config {
-    /// Applies one query key.
-    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let (options, tls) = (&mut self.options, &mut self.tls);
-        let expected = |what| bad_url(&format!("{key} must be {what}, not {value:?}"));
-        fn number<T: FromStr>(value: &str) -> Option<T> {
-            value.parse().ok()
-        }
-        match key {
-            "heartbeat" => {
-                options.heartbeat = number(value).ok_or_else(|| expected("0 to 65535 seconds"))?;
-            }
-            "connection_timeout" => {
-                let millis = number(value).ok_or_else(|| expected("a number of milliseconds"))?;
-                options.connect_timeout = Duration::from_millis(millis);
-            }
-            "frame_max" => {
-                options.frame_max = number(value).ok_or_else(|| expected("a number of bytes"))?;
-            }
-            "channel_max" => {
-                options.channel_max = number(value).ok_or_else(|| expected("0 to 65535"))?;
-            }
-            "connection_name" => options.connection_name = Some(value.into()),
-            "auth_mechanism" => {
-                let mut known = [Mechanism::Plain, Mechanism::External].into_iter();
-                // The Erlang client also takes the name of its function for a mechanism.
-                let name = value.strip_prefix("amqp_auth_mechanisms:").unwrap_or(value);
-                let named = known.find(|mechanism| mechanism.name().eq_ignore_ascii_case(name));
-                options
-                    .mechanisms
-                    .push(named.ok_or_else(|| {
-                        expected("plain (for any login by password) or external")
-                    })?);
-            }
-            "cacertfile" => tls.ca = Some(Pem::file(value)),
-            "certfile" => tls.certificate = Some(Pem::file(value)),
-            "keyfile" => tls.key = Some(Pem::file(value)),
-            "server_name_indication" if value == "disable" => tls.withholds_name = true,
-            "server_name_indication" => tls.server_name = Some(value.into()),
-            "verify" if value == "verify_peer" => {}
-            "verify" => return Err(expected("verify_peer (TLS always verifies; see cacertfile)")),
-            "depth" => tls.depth = Some(number(value).ok_or_else(|| expected("0 to 255"))?),
-            // A server's setting, which RabbitMQ's clients accept. A broker must show a certificate.
-            "fail_if_no_peer_cert" if matches!(value, "true" | "false") => {}
-            "fail_if_no_peer_cert" => return Err(expected("true or false")),
-            "password" => {
-                return Err(bad_url(&format!(
-                    "the key password is for an encrypted keyfile, which cannot be used; \
-                     {DECRYPT_KEY} and leave password out. A login goes before the host, as \
-                     user:password"
-                )));
-            }
-            _ => {
-                let known = KEYS.join(", ");
-                return Err(bad_url(&format!("unknown key {key:?}; the keys are {known}")));
-            }
-        }
-        Ok(())
-    }
 }

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use super::link::{Link, Setup};
+pub(super) use crate::config::Stream;
 use crate::config::{Address, Credentials};
 use crate::error::{Error, ErrorKind, Result};
 use crate::proto::Login;
@@ -19,10 +19,6 @@ const REFRESH_GAP: Duration = Duration::from_secs(1);
 
 /// How long one of a name's addresses may stay silent: enough for a lost SYN to be sent again.
 const ADDRESS_PATIENCE: Duration = Duration::from_secs(2);
-
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Connects to the address with this index. The session, not this future, keeps the deadline.
 pub async fn dial(setup: Arc<Setup>, index: usize) -> Result<(Box<dyn Stream>, Login)> {

@@ -99,10 +99,7 @@ fn lost(error: io::Error) -> Error {
     // In TLS 1.3 a refused client certificate shows only after the handshake.
     #[cfg(feature = "tls")]
     if super::tls::is_tls_error(&error) {
-        return Error::new(
-            ErrorKind::Tls,
-            format!("TLS failed: {error}{}", super::tls::hint(&error)),
-        );
+        return Error::new(ErrorKind::Tls, format!("TLS failed: {}", super::tls::explain(&error)));
     }
     match error.kind() {
         io::ErrorKind::UnexpectedEof => {

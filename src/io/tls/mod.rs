@@ -17,8 +17,7 @@ use tokio_rustls::TlsConnector;
 
 pub use self::explain::{explain, is_tls_error};
 use self::verifier::Verifier;
-use super::dial::Stream;
-use crate::config::{Address, DECRYPT_KEY, Pem, Tls};
+use crate::config::{Address, DECRYPT_KEY, Pem, Stream, Tls};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Checks the settings, and only then opens `tcp` and shakes hands over it.
@@ -40,10 +39,6 @@ pub async fn secure(
             Err(Error::new(kind, format!("TLS with {address} failed: {}", explain(&error))))
         }
     }
-}
-
-pub fn hint(error: &std::io::Error) -> String {
-    format!("; {}", explain(error))
 }
 
 fn client_config(tls: Tls) -> Result<Arc<ClientConfig>> {

@@ -307,7 +307,9 @@ async fn an_encrypted_key_and_a_system_without_roots_get_the_command_that_mends_
         fails(builder.connect().await, ErrorKind::Invalid, "openssl pkey");
     }
     let mut demo = example("demo");
-    demo.env("RABBITMQ_URL", bare_url(&vhost)).env_remove("SSL_CERT_DIR");
+    demo.env("RABBITMQ_URL", bare_url(&vhost));
+    fs::create_dir_all(shop.1.join("empty")).unwrap();
+    demo.env("SSL_CERT_DIR", shop.1.join("empty"));
     demo.env("SSL_CERT_FILE", shop.1.join("me.key"));
     let error = run(&mut demo).await.unwrap_err();
     assert!(error.contains("ca-certificates"), "{error}");
