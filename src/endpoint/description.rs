@@ -194,9 +194,11 @@ impl Endpoint {
     }
 
     fn private_queue(&self, client: &Client) -> QueueSpec {
+        let broker = client.broker();
+        let version = broker.properties.get("version").and_then(|it| it.as_str());
         match self.key() {
             Some(key) => self.bound(QueueSpec::private(), [key]),
-            None => self.bound(QueueSpec::private(), self.every_key(client)),
+            None => self.bound(QueueSpec::private(), self.every_key(version)),
         }
     }
 
@@ -204,14 +206,11 @@ impl Endpoint {
     ///
     /// On RabbitMQ 4.3.0 an empty key on a topic exchange also brings other exchanges' messages. Its
     /// patch releases do that until a feature flag is enabled, which AMQP cannot see.
-    fn every_key(&self, client: &Client) -> Vec<&'static str> {
+    fn every_key(&self, version: Option<&str>) -> Vec<&'static str> {
         let built_in = self.exchange.as_deref().and_then(|name| name.strip_prefix("amq."));
-        let version = client.broker().properties.get("version").cloned();
-        let is_affected =
-            version.is_some_and(|it| it.as_str().is_some_and(|it| it.starts_with("4.3.")));
         match self.exchange_type.as_deref().or(built_in) {
             Some("topic" | "rabbitmq.trace" | "rabbitmq.log" | "rabbitmq.event") => vec!["#"],
-            None if is_affected => {
+            None if version.is_some_and(|it| it.starts_with("4.3.")) => {
                 tracing::warn!("binding only #; for a direct exchange, name its type or a key");
                 vec!["#"]
             }
@@ -241,5 +240,23 @@ impl Brokers {
 impl fmt::Debug for Brokers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.builder().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Endpoint;
+
+    #[test]
+    fn on_4_3_the_empty_key_needs_a_type_that_is_not_topic() {
+        for (exchange, version, keys) in [
+            ("x", "4.2.5", &["#", ""][..]),
+            ("x", "4.3.0", &["#"]),
+            ("x&exchange_type=direct", "4.3.0", &["#", ""]),
+            ("amq.direct", "4.3.5", &["#", ""]),
+        ] {
+            let endpoint: Endpoint = format!("amqp://?exchange={exchange}").parse().unwrap();
+            assert_eq!(endpoint.every_key(Some(version)), keys, "{exchange} on {version}");
+        }
     }
 }

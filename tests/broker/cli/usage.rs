@@ -164,3 +164,12 @@ async fn help_has_examples_and_completions_know_the_flags() {
         assert!(rig.run(&format!("completions {shell}")).await.success().contains("dead-letter"));
     }
 }
+
+#[tokio::test]
+async fn check_says_what_a_user_with_few_rights_cannot_tell() {
+    let rig = Rig::new().await;
+    rig.quorum("q", 20).await;
+    let url = rig.user(["", "^amq.default$", ""]).await;
+    let out = rig.run(&format!("check -q q --url {url}")).await.success();
+    assert!(out.contains("type: unknown (") && out.contains("messages: unknown ("), "{out}");
+}
