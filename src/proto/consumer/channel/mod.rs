@@ -250,7 +250,7 @@ impl ConsumeChannel {
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let own = match self.state {
             State::Paused(until) => Some(until),
-            State::Active => {
+            State::Active if !self.awaits_consume() => {
                 earliest([self.guard.deadline(), self.stream.as_ref().and_then(|it| it.deadline())])
             }
             _ => None,
@@ -337,6 +337,10 @@ impl ConsumeChannel {
                 caller.answer(self.lost_acks.answer(flush));
             }
         }
+    }
+
+    fn awaits_consume(&self) -> bool {
+        self.channel.asked().any(|asked| matches!(asked, Asked::Consume))
     }
 
     fn awaits_cancel(&self) -> bool {

@@ -21,16 +21,21 @@ impl ConsumeChannel {
                 return self.close(Error::channel_closed(), out, conditions);
             }
         }
-        if self.guard.is_narrow() {
+        // The broker never answers a consume whose cancel it reads first.
+        let may_change = !self.awaits_consume();
+        if may_change && self.guard.is_narrow() {
             self.adjust_prefetch(out, conditions);
         }
         self.unacked.stage(self.channel.number(), out, now);
         match self.state {
+            _ if !may_change => {}
             State::Wanted => {
                 self.state = State::Starting;
                 self.subscribe(out, conditions);
             }
-            State::Active if mem::take(&mut self.subscription.wants_renewal) => {
+            State::Active
+                if mem::take(&mut self.subscription.wants_renewal) && !self.awaits_consume() =>
+            {
                 self.subscribe(out, conditions);
             }
             State::Active => self.read_stream(out, conditions),
@@ -62,16 +67,14 @@ impl ConsumeChannel {
         let is_asked = self.inbox.is_asked();
         match self.state {
             State::Cancelling => self.cancel_subscription(out),
-            State::Starting | State::Active => {
-                match self.guard.adjust(is_asked, &self.unacked, conditions.now) {
-                    Some(Adjustment::Resubscribe) => self.subscribe(out, conditions),
-                    Some(Adjustment::Cancel) => {
-                        self.cancel_subscription(out);
-                        self.state = State::Unasked;
-                    }
-                    None => {}
+            State::Active => match self.guard.adjust(is_asked, &self.unacked, conditions.now) {
+                Some(Adjustment::Resubscribe) => self.subscribe(out, conditions),
+                Some(Adjustment::Cancel) => {
+                    self.cancel_subscription(out);
+                    self.state = State::Unasked;
                 }
-            }
+                None => {}
+            },
             _ => {}
         }
     }
