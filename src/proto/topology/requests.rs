@@ -1,7 +1,8 @@
 //! A pool of channels for requests.
 //!
 //! The broker serves a channel's requests one by one, and refuses one by closing the channel. So a
-//! request gets a channel to itself while there are enough, and beyond that they are pipelined.
+//! request, or a group of them, gets a channel to itself. Only where channels are scarce do
+//! unrelated ones wait behind each other.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
@@ -16,7 +17,10 @@ use crate::proto::entity::EntityId;
 use crate::wire::method::BasicConsume;
 use crate::wire::{Frame, Outbox};
 
-pub const POOL_SIZE: usize = 32;
+pub const POOL_SIZE: usize = 128;
+
+/// In a smaller pool than this, round trips would cost more than a slow request does.
+const SCARCE: usize = 32;
 
 /// A refusal makes the broker discard the requests behind it, so this bounds what is sent again.
 const PIPELINE: usize = 256;
@@ -176,7 +180,7 @@ impl<A> Requests<A> {
 
     fn write_jobs(&mut self, writer: &mut Writer<'_>, is_wanted: impl Fn(&A) -> bool) {
         let size = writer.numbers.pool_size(POOL_SIZE);
-        let share = self.waiting.len().div_ceil(size).min(PIPELINE);
+        let share = if size < SCARCE { self.waiting.len().div_ceil(size).min(PIPELINE) } else { 1 };
         let has_suspect = |it: &RequestChannel<A>| it.channel.asked().any(|job| job.is_suspect);
         let mut has_suspect = self.pool.iter().any(has_suspect);
         let (mut filling, mut passed_over) = (None, Vec::new());
