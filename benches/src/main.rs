@@ -1,6 +1,7 @@
 //! Times AMQP clients in turn, each in a process of its own, and prints medians and ratios.
 
 mod chart;
+mod contender;
 mod contenders;
 mod drive;
 mod link;

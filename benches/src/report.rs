@@ -1,6 +1,11 @@
 //! Medians and ratios, as Markdown tables.
 
-use crate::{contenders::floor, meter::Figures, workload::Workload};
+use crate::{
+    contenders::floor,
+    meter::Figures,
+    target::{Rival, Target},
+    workload::Workload,
+};
 
 /// A workload's medians, for each contender that ran it.
 pub struct Row {
@@ -23,6 +28,28 @@ impl Row {
         Some(Figures {
             rate: peers.iter().map(|peer| peer.rate).reduce(f64::max)?,
             ..combine(&peers, |sorted| sorted.first())?
+        })
+    }
+
+    /// The figure that `subject` reached and whether it is enough, if those compared both ran.
+    fn judge(&self, target: Target, subject: &str) -> Option<(f64, bool)> {
+        let ours = self.of(subject)?;
+        let figures = |rival| -> Option<Figures> {
+            match rival {
+                Rival::Named(name) => self.of(name),
+                Rival::BestPeer => self.best_peer(subject),
+            }
+        };
+        Some(match target {
+            Target::Cpu(limit, rival) => {
+                let ratio = ours.cpu_us / figures(rival)?.cpu_us;
+                (ratio, ratio <= limit)
+            }
+            Target::Rate(limit, rival) => {
+                let ratio = ours.rate / figures(rival)?.rate;
+                (ratio, ratio >= limit)
+            }
+            Target::PeakMib(limit) => (ours.peak_mib, ours.peak_mib <= limit),
         })
     }
 }
@@ -80,7 +107,7 @@ pub fn print_targets(rows: &[Row], subject: &str) {
     println!("\n| Workload | Target for {subject} | Measured | Met |\n|---|---|--:|---|");
     for row in rows {
         for target in row.workload.targets {
-            if let Some((reached, met)) = target.judge(row, subject) {
+            if let Some((reached, met)) = row.judge(*target, subject) {
                 let (name, met) = (row.workload.name, if met { "yes" } else { "**no**" });
                 println!("| {name} | {target} | {} | {met} |", round(reached));
             }

@@ -1,8 +1,6 @@
-//! Targets, and whether a row's results meet them.
+//! What leveret is meant to reach.
 
 use std::fmt;
-
-use crate::{meter::Figures, report::Row};
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -18,30 +16,6 @@ pub enum Target {
 pub enum Rival {
     Named(&'static str),
     BestPeer,
-}
-
-impl Target {
-    /// The figure that `subject` reached and whether it is enough, if those compared both ran.
-    pub fn judge(self, row: &Row, subject: &str) -> Option<(f64, bool)> {
-        let ours = row.of(subject)?;
-        let figures = |rival| -> Option<Figures> {
-            match rival {
-                Rival::Named(name) => row.of(name),
-                Rival::BestPeer => row.best_peer(subject),
-            }
-        };
-        Some(match self {
-            Self::Cpu(limit, rival) => {
-                let ratio = ours.cpu_us / figures(rival)?.cpu_us;
-                (ratio, ratio <= limit)
-            }
-            Self::Rate(limit, rival) => {
-                let ratio = ours.rate / figures(rival)?.rate;
-                (ratio, ratio >= limit)
-            }
-            Self::PeakMib(limit) => (ours.peak_mib, ours.peak_mib <= limit),
-        })
-    }
 }
 
 impl fmt::Display for Target {

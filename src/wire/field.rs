@@ -3,8 +3,10 @@
 use bytes::{BufMut, BytesMut};
 use nom::{IResult, Parser};
 
-use super::table::MAX_NESTING;
 use crate::error::Error;
+
+/// How deep tables and arrays may nest. RabbitMQ's own `x-death` takes three levels.
+pub(super) const MAX_NESTING: usize = 64;
 
 pub(super) type Parsed<'a, T> = IResult<&'a [u8], T, Malformed>;
 

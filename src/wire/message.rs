@@ -6,8 +6,9 @@ use bytes::Bytes;
 
 use super::frame::{ContentHeader, FrameLimit, MAX_BODY};
 use super::properties::{Properties, Property};
-use super::table::{EncodedTable, Table};
+use super::table_codec::EncodedTable;
 use super::text::ShortStr;
+use super::value::Table;
 use super::value::Value;
 use crate::error::{Error, Result};
 

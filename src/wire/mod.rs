@@ -10,7 +10,7 @@ pub mod method;
 mod outbox;
 mod properties;
 mod small_bytes;
-mod table;
+mod table_codec;
 mod text;
 mod value;
 
@@ -22,6 +22,6 @@ pub use message::Message;
 pub use method::{Encode, Method, MethodId};
 pub use outbox::Outbox;
 pub use properties::{Properties, Property};
-pub use table::{EncodedTable, Table};
+pub use table_codec::EncodedTable;
 pub use text::{Name, ShortStr};
-pub use value::Value;
+pub use value::{Table, Value};

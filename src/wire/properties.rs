@@ -9,8 +9,9 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::field::{Malformed, RawTable};
-use super::table::{Table, put_entry};
+use super::table_codec::put_entry;
 use super::text::ShortStr;
+use super::value::Table;
 use super::value::Value;
 use crate::error::{Error, ErrorKind, Result};
 

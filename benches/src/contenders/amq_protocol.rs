@@ -5,8 +5,8 @@ use std::hint::black_box;
 use amq_protocol::frame::{AMQPFrame, parse_frame};
 use anyhow::{Result, anyhow};
 
-use super::Contender;
 use crate::{
+    contender::Contender,
     drive,
     run::Run,
     specimen, wire,

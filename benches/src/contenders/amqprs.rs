@@ -21,8 +21,8 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::Contender;
 use crate::{
+    contender::Contender,
     drive,
     run::{QUEUE, Run},
     workload::{Job, Publishing},

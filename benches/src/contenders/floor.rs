@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::Contender;
 use crate::{
+    contender::Contender,
     link::Link,
     run::Run,
     workload::{Broker, Consuming, Job, Publishing, Workload},

@@ -16,8 +16,8 @@ use lapin::{
     tcp::OwnedTLSConfig,
 };
 
-use super::Contender;
 use crate::{
+    contender::Contender,
     drive,
     run::{QUEUE, Run},
     wire,

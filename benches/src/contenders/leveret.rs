@@ -11,8 +11,8 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use leveret::{Client, ConsumeOptions, Consumer, Delivery, ErrorKind, Message, Queue, jobs};
 use tokio::sync::Notify;
 
-use super::Contender;
 use crate::{
+    contender::Contender,
     drive,
     run::{QUEUE, Run},
     workload::{Consuming, Job, Publishing},

@@ -7,9 +7,7 @@ mod lapin;
 mod leveret;
 mod leveret_codec;
 
-use anyhow::Result;
-
-use crate::{run::Run, workload::Workload};
+use crate::contender::Contender;
 
 pub const ALL: &[Contender] = &[
     floor::CONTENDER,
@@ -20,11 +18,3 @@ pub const ALL: &[Contender] = &[
     lapin::SERIAL,
     amq_protocol::CONTENDER,
 ];
-
-pub struct Contender {
-    pub name: &'static str,
-    pub takes_part: fn(&Workload) -> bool,
-    /// Does the run's job in a process of its own, and closes its connections. Unless a loop from
-    /// [`crate::drive`] does so, it also works the meter.
-    pub run: fn(&'static Run) -> Result<()>,
-}

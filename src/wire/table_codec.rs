@@ -1,108 +1,14 @@
-//! Field tables, as RabbitMQ reads and writes them.
-
-use std::fmt;
+//! Parsing and encoding field tables.
 
 use bytes::{BufMut, Bytes};
 use nom::Parser;
 
 use super::field::{
-    Field, Malformed, Parsed, RawTable, long_bytes, put_long_bytes, short_bytes, take,
+    Field, MAX_NESTING, Malformed, Parsed, RawTable, long_bytes, put_long_bytes, short_bytes, take,
 };
-use super::small_bytes::SmallBytes;
 use super::text::ShortStr;
-use super::value::Value;
+use super::value::{Key, Table, Value};
 use crate::error::{Error, Result};
-
-/// How deep tables and arrays may nest. RabbitMQ's own `x-death` takes three levels.
-pub(super) const MAX_NESTING: usize = 64;
-
-/// Most names fit in this without an allocation.
-type Key = SmallBytes<22>;
-
-/// Named values: a message's headers, or the arguments of a queue, binding or consumer.
-///
-/// Names are bytes and are kept sorted. Of two entries with one name, the first counts, as it does
-/// for RabbitMQ.
-///
-/// ```
-/// let table = leveret::Table::new().with("x-match", "all").with("level", 3);
-/// assert_eq!(table.get("level").and_then(|level| level.as_i64()), Some(3));
-/// ```
-#[derive(Clone, Default, PartialEq)]
-pub struct Table(Vec<(Key, Value)>);
-
-impl Table {
-    /// An empty table.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// This table, with `name` set to `value`.
-    #[must_use]
-    pub fn with(mut self, name: impl AsRef<[u8]>, value: impl Into<Value>) -> Self {
-        self.insert(name, value);
-        self
-    }
-
-    /// Sets `name` to `value`.
-    pub fn insert(&mut self, name: impl AsRef<[u8]>, value: impl Into<Value>) {
-        match self.position(name.as_ref()) {
-            Ok(index) => self.0[index].1 = value.into(),
-            Err(index) => self.0.insert(index, (Key::new(name.as_ref()), value.into())),
-        }
-    }
-
-    /// The value of `name`.
-    pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&Value> {
-        self.position(name.as_ref()).ok().map(|index| &self.0[index].1)
-    }
-
-    /// Takes `name` out of the table.
-    pub fn remove(&mut self, name: impl AsRef<[u8]>) -> Option<Value> {
-        self.position(name.as_ref()).ok().map(|index| self.0.remove(index).1)
-    }
-
-    /// The entries, in the order of their names.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], &Value)> {
-        self.0.iter().map(|(name, value)| (&name[..], value))
-    }
-
-    /// The number of entries.
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Whether there are no entries.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    fn position(&self, name: &[u8]) -> Result<usize, usize> {
-        self.0.binary_search_by(|(other, _)| other[..].cmp(name))
-    }
-
-    fn sorted(mut entries: Vec<(Key, Value)>) -> Self {
-        // From 3.13 the broker has done this already.
-        if !entries.is_sorted_by(|a, b| a.0[..] < b.0[..]) {
-            entries.sort_by(|a, b| a.0.cmp(&b.0));
-            entries.dedup_by(|later, first| later.0 == first.0);
-        }
-        Self(entries)
-    }
-}
-
-impl<N: AsRef<[u8]>, V: Into<Value>> FromIterator<(N, V)> for Table {
-    fn from_iter<I: IntoIterator<Item = (N, V)>>(entries: I) -> Self {
-        let own = |(name, value): (N, V)| (Key::new(name.as_ref()), value.into());
-        Self::sorted(entries.into_iter().map(own).collect())
-    }
-}
-
-impl fmt::Debug for Table {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.iter().map(|(name, value)| (ShortStr(name), value))).finish()
-    }
-}
 
 /// A table that has been checked and encoded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

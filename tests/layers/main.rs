@@ -1,7 +1,11 @@
 //! Imports run one way, and the state machine stays free of I/O.
 
+mod imports;
+
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use imports::Crate;
 
 /// Each may name only those before it.
 const LAYERS: [&str; 10] =
@@ -56,7 +60,7 @@ fn a_layer_names_only_itself_and_those_below() {
 
 #[test]
 fn every_module_is_a_layer() {
-    let root = include_str!("../src/lib.rs").lines();
+    let root = include_str!("../../src/lib.rs").lines();
     let modules = root.filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';'));
     let others: Vec<_> = modules.filter(|module| !LAYERS.contains(module)).collect();
     assert_eq!(others, ["internals", "manual"]);
@@ -68,4 +72,23 @@ fn the_codec_and_the_state_machine_touch_no_runtime_socket_or_clock() {
         let outside = ["tokio", "std::net", "std::thread", "std::fs", "::now()", "async "];
         forbid(layer, |line| outside.iter().any(|word| line.contains(word)));
     }
+}
+
+#[test]
+fn no_folder_has_a_cycle_of_imports() {
+    let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let roots = ["src/lib.rs", "src/bin/leveret/main.rs", "benches/src/main.rs"];
+    let cycles = roots.into_iter().flat_map(|root| {
+        let mut edges = Vec::from_iter(Crate::read(&project.join(root)).edges());
+        assert!(edges.len() > 5, "{root} has hardly any imports");
+        // An edge that nothing leads into, or on from, is in no cycle.
+        while let Some(loose) = edges.iter().position(|(from, to)| {
+            !edges.iter().any(|it| it.1 == *from) || !edges.iter().any(|it| it.0 == *to)
+        }) {
+            edges.remove(loose);
+        }
+        edges.into_iter().map(move |(from, to)| format!("{root}: {from:?} imports {to:?}"))
+    });
+    let cycles = cycles.collect::<Vec<_>>().join("\n");
+    assert!(cycles.is_empty(), "{cycles}");
 }
