@@ -111,3 +111,27 @@ async fn messages_offered_in_an_outage_take_no_more_than_the_limit() {
     assert!((LIMIT / 8..LIMIT + (1 << 20)).contains(&held), "{held} bytes were held");
     eventually("the deadlines", async || Usage::now().is_level_with(before, 1 << 20)).await;
 }
+
+#[tokio::test]
+async fn small_deliveries_that_wait_do_not_pin_the_buffers_that_large_ones_fill() {
+    let _turn = TURN.lock().await;
+    let broker = Broker::exclusive().await;
+    let client = leveret::connect(broker.vhost().await.url()).await.unwrap();
+    let busy = client.queue("busy").await.unwrap();
+    let (mut reader, mut idle) = (busy.consume().await.unwrap(), Vec::new());
+    for number in 0..9 {
+        let queue = client.queue(format!("idle-{number}")).await.unwrap();
+        idle.push((queue.consume().await.unwrap(), queue));
+    }
+    let large = Message::bytes(vec![0; 200_000]);
+
+    for number in 0..900 {
+        idle[number % 9].1.publish("tiny").await.unwrap();
+        busy.publish(large.clone()).await.unwrap();
+        reader.recv().await.unwrap().unwrap().ack().unwrap();
+    }
+
+    println!("\n900 small deliveries wait: {}", Usage::now());
+    assert_eq!(client.counters().delivered, 1_800);
+    assert!(Usage::now().heap < 30 << 20);
+}

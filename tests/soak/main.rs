@@ -5,11 +5,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod allocations;
 mod leaks;
 mod ledger;
 mod plan;
 mod run;
-mod thrift;
 mod usage;
 
 use std::time::Duration;

@@ -87,7 +87,7 @@ impl Peer {
         let mut header = [0; PROTOCOL_HEADER.len()];
         in_time("the protocol header", socket.read_exact(&mut header)).await.unwrap();
         assert_eq!(header, PROTOCOL_HEADER);
-        Session { link: Link::new(socket), names_made: 0 }
+        Session { link: Link::new(socket), product: ["RabbitMQ", "4.3.0"], names_made: 0 }
     }
 }
 
@@ -96,6 +96,8 @@ impl Peer {
 #[derive(Debug)]
 pub struct Session {
     link: Link,
+    /// The name and version that the peer gives.
+    pub product: [&'static str; 2],
     names_made: usize,
 }
 
@@ -130,9 +132,9 @@ impl Session {
             .entry("capabilities", b'F')
             .table(capabilities)
             .entry("product", b'S')
-            .long_string("RabbitMQ")
+            .long_string(self.product[0])
             .entry("version", b'S')
-            .long_string("4.3.0");
+            .long_string(self.product[1]);
         let start = Fields::new()
             .u8(0)
             .u8(9)
@@ -176,6 +178,11 @@ impl Session {
     /// Grants every request up to a `basic.publish`, and returns that, unconfirmed.
     pub async fn next_publish(&mut self) -> Publish {
         let publish = self.serve_until(method::BASIC_PUBLISH).await;
+        self.finish_publish(&publish).await
+    }
+
+    /// Reads the message that follows a `basic.publish`.
+    pub async fn finish_publish(&mut self, publish: &Method) -> Publish {
         let mut fields = publish.read();
         let _reserved = fields.u16();
         Publish {

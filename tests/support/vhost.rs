@@ -209,6 +209,29 @@ impl Vhost {
         self.eval(&format!("ok = rabbit_exchange:delete({name}, false, Actor)")).await;
     }
 
+    /// Makes a queue's process, or its leader's, answer nothing until [`Self::resume`].
+    pub async fn suspend(&self, queue: &str) {
+        self.with_process_of(queue, "sys:suspend(Process)").await;
+    }
+
+    pub async fn resume(&self, queue: &str) {
+        self.with_process_of(queue, "sys:resume(Process)").await;
+    }
+
+    /// Leaves a quorum queue with no leader.
+    pub async fn stop_leader(&self, queue: &str) {
+        self.with_process_of(queue, "ra:stop_server(quorum_queues, Process)").await;
+    }
+
+    async fn with_process_of(&self, queue: &str, call: &str) {
+        self.eval(&format!(
+            "{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(Vhost, queue, {})),
+             Process = amqqueue:get_pid(Queue), ok = {call}",
+            binary(queue)
+        ))
+        .await;
+    }
+
     /// Adds a user who may use only this vhost. The name must be new to the whole broker.
     pub async fn add_user(&self, user: &str, password: &str) {
         self.eval(&format!(

@@ -1,11 +1,13 @@
 //! A client behind a proxy, and the steps that many of these tests share.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use leveret::{
     Builder, Client, Consumer, Delivery, Event, Events, Message, Queue, QueueSpec, Status,
 };
 use tokio::sync::OnceCell;
+use tokio::time::sleep;
 
 use crate::support::{Broker, Peer, Proxy, RawClient, Vhost, eventually, eventually_eq, in_time};
 
@@ -92,6 +94,31 @@ pub async fn receive_from(peer: &Peer, spec: QueueSpec, text: &str) {
     let client = leveret::connect(peer.url()).await.unwrap();
     let queue = client.queue(spec.unchecked()).await.unwrap();
     receive(&mut queue.consume().await.unwrap(), text).await;
+}
+
+/// For nine seconds, publishes 100 times a second to a good queue and makes `trouble` 14 times a
+/// second. Each of the former must succeed. Returns the results of the latter.
+pub async fn healthy_beside(
+    rig: &Rig,
+    what: &str,
+    trouble: impl AsyncFn(usize) -> leveret::Result<()>,
+) -> Vec<leveret::Result<()>> {
+    rig.proxy.stop_recording();
+    let good = rig.client.queue("good").await.unwrap();
+    let healthy = (0..900).map(async |number| {
+        sleep(SECOND * number / 100).await;
+        let began = Instant::now();
+        good.publish("healthy").await.unwrap();
+        began.elapsed()
+    });
+    let troubled = (0..9 * 14).map(async |number| {
+        sleep(SECOND * number / 14).await;
+        trouble(number as usize).await
+    });
+    let (mut waits, results) = tokio::join!(join_all(healthy), join_all(troubled));
+    waits.sort();
+    println!("beside {what}: p95 {:?}, longest {:?}", waits[855], waits[899]);
+    results
 }
 
 /// Skips events until `pick` finds something in one.

@@ -14,7 +14,7 @@ const WINDOW: usize = 1_000;
 const BODY: Bytes = Bytes::from_static(&[b'x'; 64]);
 
 /// Does `work` twice, and holds the second time to the limits.
-async fn assert_thrifty(client: &Client, mut work: impl AsyncFnMut()) {
+async fn assert_few_allocations_and_writes(client: &Client, mut work: impl AsyncFnMut()) {
     work().await;
     let before = (allocations(), client.counters().writes);
     work().await;
@@ -33,7 +33,7 @@ async fn small_messages_share_their_allocations_and_writes_both_ways() {
     let queue = client.queue(QueueSpec::classic("all").bind("events", "#")).await.unwrap();
 
     let mut confirms = VecDeque::with_capacity(WINDOW);
-    assert_thrifty(&client, async || {
+    assert_few_allocations_and_writes(&client, async || {
         for _ in 0..MESSAGES / WINDOW {
             while confirms.len() < WINDOW {
                 confirms.push_back(events.submit("shop.eu.order.paid", BODY).await.unwrap());
@@ -48,7 +48,7 @@ async fn small_messages_share_their_allocations_and_writes_both_ways() {
     let options = ConsumeOptions::new().prefetch(WINDOW as u16);
     let mut consumer = queue.consume_with(options).await.unwrap();
     let mut batch = Vec::with_capacity(WINDOW);
-    assert_thrifty(&client, async || {
+    assert_few_allocations_and_writes(&client, async || {
         // Acks share a write only if they are made together, whatever the broker's pace.
         for _ in 0..MESSAGES / 100 {
             while batch.len() < 100 {
