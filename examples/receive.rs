@@ -20,8 +20,7 @@ async fn print_all(greetings: &Queue) -> leveret::Result<()> {
     let mut consumer = greetings.consume().await?;
     while let Some(greeting) = consumer.recv().await? {
         println!("received {}", String::from_utf8_lossy(greeting.body()));
-        // An ack fails only if the broker has taken the greeting back, to send it again.
-        greeting.ack().ok();
+        greeting.ack()?;
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ pages! {
     guarantees: "../docs/guarantees.md",
     performance: "../docs/performance.md",
     configuration: "../docs/configuration.md",
+    production: "../docs/production.md",
     cli: "../docs/cli.md",
     envelopes: "../docs/envelopes.md",
     migrating: "../docs/migrating.md",
