@@ -33,6 +33,8 @@ pub enum Adjustment {
 pub struct PrefetchGuard {
     pub prefetch: Prefetch,
     limit: u16,
+    /// Deliveries from before the user renewed the prefetch, which do not count toward it.
+    pub excused: usize,
     /// The tag of the delivery that fills a narrow subscription.
     out: Option<u64>,
     /// Since when a narrow subscription has had room.
@@ -44,7 +46,14 @@ pub struct PrefetchGuard {
 impl PrefetchGuard {
     pub fn new(limit: u16, has_backlog: bool) -> Self {
         let prefetch = if has_backlog { Prefetch::Trial } else { Prefetch::Full };
-        Self { prefetch, limit, out: None, has_room_since: None, expects_charges: false }
+        Self {
+            prefetch,
+            limit,
+            excused: 0,
+            out: None,
+            has_room_since: None,
+            expects_charges: false,
+        }
     }
 
     #[inline]
@@ -93,6 +102,7 @@ impl PrefetchGuard {
             self.prefetch = if self.limit == 1 { Prefetch::Full } else { Prefetch::Sound };
             return self.is_narrow().then_some(Adjustment::Resubscribe);
         }
+        self.excused = self.excused.min(unacked.len());
         let is_settling = unacked.is_settling(self.out?);
         match self.prefetch {
             Prefetch::Sound if is_asked || is_settling => Some(Adjustment::Resubscribe),
@@ -101,7 +111,7 @@ impl PrefetchGuard {
                 None
             }
             Prefetch::Worn if is_settling => Some(Adjustment::Cancel),
-            Prefetch::Worn if is_asked && unacked.len() < self.limit.into() => {
+            Prefetch::Worn if is_asked && unacked.len() - self.excused < self.limit.into() => {
                 Some(Adjustment::Resubscribe)
             }
             _ => None,
@@ -123,6 +133,6 @@ impl PrefetchGuard {
             self.prefetch = Prefetch::Trial;
         }
         self.expects_charges |= is_quorum && first.is_some();
-        (self.out, self.has_room_since) = (None, None);
+        (self.out, self.has_room_since, self.excused) = (None, None, 0);
     }
 }

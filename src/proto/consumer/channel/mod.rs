@@ -178,6 +178,7 @@ impl ConsumeChannel {
 
     pub fn renew_prefetch(&mut self) {
         let reads_stream = self.stream.as_ref().is_some_and(StreamReader::is_certain);
+        self.guard.excused = self.unacked.len();
         self.subscription.wants_renewal = !reads_stream && !self.guard.is_narrow();
     }
 
