@@ -1,14 +1,17 @@
 //! A job service: charges invoices five at a time, retries those that fail, sets aside those that
-//! keep failing, and sends a reminder some time after each charge. It runs until Ctrl-C.
+//! keep failing, and sends a reminder some time after each charge. It runs until Ctrl-C or
+//! SIGTERM.
 //!
 //! `RABBITMQ_URL=amqp://localhost cargo run --features json --example job_service`
 
+use std::error::Error;
 use std::time::Duration;
 
 use leveret::jobs::{Failure, Job};
 use leveret::{Backoff, Client, Message, Queue};
 use serde::{Deserialize, Serialize};
 use tokio::signal::ctrl_c;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// The header that ties an invoice and its reminder to the request that caused them.
 const REQUEST_ID: &str = "request-id";
@@ -32,7 +35,7 @@ struct Reminder {
 }
 
 #[tokio::main]
-async fn main() -> leveret::Result<()> {
+async fn main() -> Result<(), Box<dyn Error>> {
     let client = Client::builder().connect().await?;
     let invoices = client.queue("invoices").await?;
     let reminders = client.queue("reminders").await?;
@@ -42,25 +45,36 @@ async fn main() -> leveret::Result<()> {
         invoices.publish(invoice.header(REQUEST_ID, format!("request-{number}"))).await?;
     }
 
-    let reminding = reminders.worker().shutdown_on(ctrl_c()).run(remind);
+    let reminding = reminders.worker().shutdown_on(stop_signal()?).run(remind);
     let charging = invoices
         .worker()
         .concurrency(5)
         .max_attempts(3)
         .backoff(Backoff::new(Duration::from_millis(250), Duration::from_secs(60)))
         .dead_letter("invoices.failed")
-        .shutdown_on(ctrl_c())
+        .shutdown_on(stop_signal()?)
         .run(move |job| charge(job, reminders.clone()));
     let (charges, _) = tokio::try_join!(charging, reminding)?;
 
     println!("{} charged, {} set aside", charges.succeeded, charges.dead_lettered);
-    client.close().await
+    Ok(client.close().await?)
+}
+
+/// Completes at Ctrl-C, or at the SIGTERM with which a supervisor stops a service.
+fn stop_signal() -> std::io::Result<impl Future> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = ctrl_c() => {}
+        }
+    })
 }
 
 async fn charge(job: Job, reminders: Queue) -> Result<(), Failure> {
     // No retry can mend a job that cannot be read.
     let Invoice { number, card } = job.json().map_err(Failure::permanent)?;
-    let request = job.header(REQUEST_ID)?.unwrap_or("none".into());
+    let request = job.header_text(REQUEST_ID).unwrap_or("none".into());
 
     println!("charging invoice {number}, attempt {}", job.attempt());
     let answer = bank(card, job.attempt()).await;
@@ -73,7 +87,7 @@ async fn charge(job: Job, reminders: Queue) -> Result<(), Failure> {
 
 async fn remind(job: Job) -> Result<(), Failure> {
     let Reminder { invoice } = job.json().map_err(Failure::permanent)?;
-    let request = job.header(REQUEST_ID)?.unwrap_or("none".into());
+    let request = job.header_text(REQUEST_ID).unwrap_or("none".into());
     println!("reminder for invoice {invoice}, from {request}");
     Ok(())
 }

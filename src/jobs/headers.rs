@@ -11,6 +11,11 @@ pub const EXCHANGE: &str = "leveret-v1-exchange";
 pub const ROUTING_KEY: &str = "leveret-v1-routing-key";
 pub const ATTEMPTS: &str = "leveret-v1-attempts";
 pub const INTERRUPTED: &str = "leveret-v1-interrupted";
+pub const SUSPECT: &str = "leveret-v1-suspect";
+pub const DUE: &str = "leveret-v1-due";
+pub const GIVEN_UP: &str = "leveret-v1-given-up";
+pub const JOB: &str = "leveret-v1-job";
+pub const WORKER: &str = "leveret-v1-worker";
 pub const GATE: &str = "leveret-v1-gate";
 const ERROR: &str = "leveret-v1-error";
 const FAILED_AT: &str = "leveret-v1-failed-at";
@@ -77,14 +82,14 @@ pub fn original(delivery: &Delivery) -> Message {
         Some(mode) => message.delivery_mode(mode),
         None => message,
     };
-    without_notes(message, [CC, EXPIRATION, USER_ID, DELIVERY_MODE])
+    without_ours(message, [CC, EXPIRATION, USER_ID, DELIVERY_MODE])
 }
 
 /// What a [stand-in](stand_in) was made from, if `delivery` is one. Its `user_id` stays in the
 /// header, since the broker has not checked it there.
 pub fn stood_in_for(delivery: &Delivery) -> Option<Message> {
     read(delivery, ROUTING_KEY).filter(|_| read(delivery, ATTEMPTS).is_none())?;
-    Some(without_notes(with_cc(delivery.to_message(), delivery), [CC, EXCHANGE, ROUTING_KEY]))
+    Some(without_ours(with_cc(delivery.to_message(), delivery), [CC, EXCHANGE, ROUTING_KEY]))
 }
 
 fn with_cc(message: Message, delivery: &Delivery) -> Message {
@@ -94,7 +99,7 @@ fn with_cc(message: Message, delivery: &Delivery) -> Message {
     }
 }
 
-fn without_notes<const N: usize>(message: Message, names: [&str; N]) -> Message {
+fn without_ours<const N: usize>(message: Message, names: [&str; N]) -> Message {
     let message = without(message, names);
     let has_none = message.properties().headers().is_ok_and(|headers| headers.is_empty());
     if has_none { message.without(Property::Headers) } else { message }
@@ -105,13 +110,13 @@ fn without_notes<const N: usize>(message: Message, names: [&str; N]) -> Message 
 pub fn copy(delivery: &Delivery, queue: &str, attempts: u32) -> Message {
     let copy = with_origin(bare_copy(delivery).delivery_mode(PERSISTENT), delivery);
     let mode = delivery.properties().delivery_mode().unwrap_or(0);
-    let notes = [
+    let added = [
         (EXPIRATION, delivery.properties().expiration().map(text)),
         (DELIVERY_MODE, (mode != PERSISTENT).then(|| i64::from(mode).into())),
         (QUEUE, Some(queue.into())),
         (ATTEMPTS, Some(i64::from(attempts).into())),
     ];
-    with_notes(copy, notes)
+    with_headers(copy, added)
 }
 
 /// A copy to take a message's place in its queue. It keeps all that does not route it, including
@@ -123,17 +128,21 @@ pub fn stand_in(delivery: &Delivery) -> Message {
 
 fn with_origin(copy: Message, delivery: &Delivery) -> Message {
     let [exchange, routing_key] = origin(delivery).map(Value::Text);
-    let notes = [
+    let added = [
         (CC, read(delivery, "CC")),
         (USER_ID, delivery.properties().user_id().map(text)),
         (EXCHANGE, Some(exchange)),
         (ROUTING_KEY, Some(routing_key)),
     ];
-    with_notes(copy, notes)
+    with_headers(copy, added)
 }
 
-fn with_notes<const N: usize>(mut copy: Message, notes: [(&str, Option<Value>); N]) -> Message {
-    for (name, value) in notes {
+/// Adds the headers that have a value.
+pub fn with_headers<const N: usize>(
+    mut copy: Message,
+    added: [(&str, Option<Value>); N],
+) -> Message {
+    for (name, value) in added {
         if let Some(value) = value {
             copy = copy.header(name, value);
         }
@@ -164,7 +173,7 @@ pub fn delayable(message: Message) -> Message {
 
 fn without_record(message: Message) -> Message {
     let record = [QUEUE, EXCHANGE, ROUTING_KEY, ATTEMPTS, INTERRUPTED, ERROR, FAILED_AT];
-    without(without_history(message), record)
+    without(without_history(message), record.into_iter().chain([SUSPECT, DUE, GIVEN_UP]))
 }
 
 fn without_history(message: Message) -> Message {

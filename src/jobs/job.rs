@@ -2,7 +2,10 @@
 
 use std::ops::Deref;
 
+use tokio::time::Instant;
+
 use super::headers;
+use super::policy::{MAX_ATTEMPTS, TIMEOUT};
 use crate::testing::TestDelivery;
 use crate::{Delivery, Message, Result, ShortStr};
 
@@ -20,6 +23,8 @@ use crate::{Delivery, Message, Result, ShortStr};
 pub struct Job {
     delivery: Delivery,
     attempt: u32,
+    is_last_attempt: bool,
+    deadline: Instant,
     has_checked_user: bool,
 }
 
@@ -31,10 +36,10 @@ impl Job {
         Ok(TestDelivery::new(message).build()?.0.into())
     }
 
-    /// Sets the attempt's number, for a unit test.
+    /// Sets the attempt's number, for a unit test. As by default, the third is the last.
     #[must_use]
     pub fn with_attempt(self, attempt: u32) -> Self {
-        Self { attempt, ..self }
+        Self { attempt, is_last_attempt: attempt >= MAX_ATTEMPTS, ..self }
     }
 
     /// The number of this attempt, from 1.
@@ -42,33 +47,51 @@ impl Job {
         self.attempt
     }
 
-    /// The publisher's login, if the broker has checked it on this very message. On a retry, the
+    /// Whether the job is dead-lettered if this attempt fails.
+    pub fn is_last_attempt(&self) -> bool {
+        self.is_last_attempt
+    }
+
+    /// When this attempt [times out](super::Worker::timeout).
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// The publisher's login, if the broker has checked it on this very message. On a copy, the
     /// `user_id` among the properties comes from a header, which any publisher could have written.
     pub fn checked_user_id(&self) -> Option<ShortStr<'_>> {
         self.properties().user_id().filter(|_| self.has_checked_user)
     }
 
     /// A view that the handler may keep for as long as it likes, while the worker settles `delivery`.
-    pub(super) fn of(delivery: &Delivery) -> Result<Self> {
-        if !headers::has_travelled(delivery) {
-            return Ok(delivery.snapshot().into());
-        }
-        let [exchange, routing_key] = headers::origin(delivery);
-        let redelivered =
-            delivery.redelivered() || headers::read(delivery, headers::INTERRUPTED).is_some();
-        let view = TestDelivery::new(headers::original(delivery));
-        let view = view.exchange(exchange).routing_key(routing_key);
-        Ok(Self {
-            delivery: if redelivered { view.redelivered() } else { view }.build()?.0,
-            attempt: headers::attempts(delivery).saturating_add(1),
-            has_checked_user: delivery.properties().user_id().is_some(),
-        })
+    #[inline]
+    pub(super) fn of(
+        delivery: &Delivery,
+        has_travelled: bool,
+        attempt: u32,
+        is_last_attempt: bool,
+        deadline: Instant,
+    ) -> Result<Self> {
+        let has_checked_user = !has_travelled || delivery.properties().user_id().is_some();
+        let delivery = if has_travelled { as_published(delivery)? } else { delivery.snapshot() };
+        Ok(Self { delivery, attempt, is_last_attempt, deadline, has_checked_user })
     }
+}
+
+/// A copy to read, without what retries and delays have changed.
+pub fn as_published(delivery: &Delivery) -> Result<Delivery> {
+    let [exchange, routing_key] = headers::origin(delivery);
+    let redelivered =
+        delivery.redelivered() || headers::read(delivery, headers::INTERRUPTED).is_some();
+    let view = TestDelivery::new(headers::original(delivery));
+    let view = view.exchange(exchange).routing_key(routing_key);
+    Ok(if redelivered { view.redelivered() } else { view }.build()?.0.snapshot())
 }
 
 impl From<Delivery> for Job {
     fn from(delivery: Delivery) -> Self {
-        Self { delivery, attempt: 1, has_checked_user: true }
+        let deadline = Instant::now() + TIMEOUT;
+        Self { delivery, attempt: 1, is_last_attempt: false, deadline, has_checked_user: true }
     }
 }
 

@@ -1,24 +1,28 @@
+//! [delays]: #delays
+//! [stored]: #what-jobs-and-delays-store-on-the-broker
+//!
 #![doc = include_str!("../../docs/jobs.md")]
+#![doc = ""]
+#![doc = include_str!("../../docs/delays.md")]
+#![doc = ""]
+#![doc = include_str!("../../docs/stored-formats.md")]
 
-mod courier;
-mod crew;
 mod delay;
 mod failure;
 mod headers;
 mod job;
-mod ladder;
-mod lines;
 mod names;
+mod policy;
 mod request;
 mod revive;
 mod settings;
-mod shift;
 mod stand_in;
+mod token;
 mod worker;
 
-pub use crew::Summary;
 pub use delay::MAX_DELAY;
 pub use failure::{DONE, Failure};
 pub use job::Job;
-pub use settings::{Policy, Settings};
-pub use worker::Worker;
+pub use policy::Policy;
+pub use settings::Settings;
+pub use worker::{Counts, Monitor, Outcome, OutcomeKind, Summary, Worker};

@@ -1,34 +1,77 @@
 //! The names of what this layer declares. They are stored on brokers, so they must never change.
 
+use crate::{Error, Result};
+
 const LONGEST: usize = 255;
 /// The broker drops the connection when it cannot fit a name that is not ASCII into an error.
 const LONGEST_NON_ASCII: usize = 180;
+/// This leaves room for the rest of every name.
+const LONGEST_PREFIX: usize = 100;
 const HASH_DIGITS: usize = 16;
 /// A gate for every routing key would know no bounds. With a prime, all of the hash's bits count.
 const EXCHANGE_GATES: u64 = 61;
 const DEAD: &str = ".dead";
 
-/// The exchange that hands a message whose delay is over to its gate.
-pub const DUE: &str = "leveret.v1.due";
-
-/// The exchange and the queue of one rung of the delay ladder.
-pub fn rung(level: usize) -> String {
-    format!("leveret.v1.delay.{level:02}")
+/// The names of one client's delay queues and exchanges.
+#[derive(Default)]
+pub struct DelayNames {
+    prefix: String,
 }
 
-/// The queue of a rung in which messages of high priority wait.
-pub fn high_rung(level: usize) -> String {
-    rung(level) + ".high"
-}
+impl DelayNames {
+    pub fn with_prefix(prefix: String) -> Self {
+        Self { prefix }
+    }
 
-/// The last queue on a delayed message's way to `destination`.
-pub fn gate(kind: &str, destination: &str) -> String {
-    fit(&format!("{DUE}.{kind}."), destination, "")
-}
+    pub fn check(&self) -> Result<()> {
+        if self.prefix.len() > LONGEST_PREFIX || is_private(&self.prefix) {
+            return Err(Error::invalid(format!(
+                "the delay prefix may have {LONGEST_PREFIX} bytes, and cannot start with \"amq.\""
+            )));
+        }
+        Ok(())
+    }
 
-/// The one of an exchange's gates that serves `routing_key`.
-pub fn exchange_gate(exchange: &str, routing_key: &[u8]) -> String {
-    gate(&format!("exchange.{:02}", fnv1a(routing_key) % EXCHANGE_GATES), exchange)
+    /// The exchange and the queue of one rung of the ladder.
+    pub fn rung(&self, level: usize) -> String {
+        format!("{}leveret.v1.delay.{level:02}", self.prefix)
+    }
+
+    /// The queue of a rung in which messages of high priority wait.
+    pub fn high_rung(&self, level: usize) -> String {
+        self.rung(level) + ".high"
+    }
+
+    /// The exchange that hands a message whose delay is over to its gate.
+    pub fn due(&self) -> String {
+        format!("{}leveret.v1.due", self.prefix)
+    }
+
+    /// The exchange at which a trial message arrives.
+    pub fn trial(&self) -> String {
+        format!("{}leveret.v2.due.trial", self.prefix)
+    }
+
+    /// The gate that sets the queue's name as the routing key.
+    pub fn queue_gate(&self, queue: &str) -> String {
+        self.gate(2, "queue", queue)
+    }
+
+    /// The one of an exchange's gates that serves `routing_key`.
+    pub fn exchange_gate(&self, exchange: &str, routing_key: &[u8]) -> String {
+        if exchange.is_empty() {
+            return self.gate(1, "queue", &String::from_utf8_lossy(routing_key));
+        }
+        self.gate(1, &format!("exchange.{:02}", fnv1a(routing_key) % EXCHANGE_GATES), exchange)
+    }
+
+    pub fn lossy_gate(&self, exchange: &str) -> String {
+        self.gate(1, "lossy", if exchange.is_empty() { "amq.default" } else { exchange })
+    }
+
+    fn gate(&self, version: u8, kind: &str, destination: &str) -> String {
+        fit(&format!("{}leveret.v{version}.due.{kind}.", self.prefix), destination, "")
+    }
 }
 
 pub fn dead_letters(queue: &str) -> String {
@@ -38,6 +81,10 @@ pub fn dead_letters(queue: &str) -> String {
 /// The queue that has `dead_letters` by default.
 pub fn owner_of(dead_letters: &str) -> Option<&str> {
     dead_letters.strip_suffix(DEAD)
+}
+
+pub fn notes(queue: &str) -> String {
+    fit("", queue, ".notes")
 }
 
 pub fn suspects(queue: &str) -> String {
@@ -51,7 +98,7 @@ pub fn is_private(queue: &str) -> bool {
 
 /// Joins the parts. If that is too long, the end of `name` gives way to a hash of all of it.
 fn fit(prefix: &str, name: &str, suffix: &str) -> String {
-    let longest = if name.is_ascii() { LONGEST } else { LONGEST_NON_ASCII };
+    let longest = if prefix.is_ascii() && name.is_ascii() { LONGEST } else { LONGEST_NON_ASCII };
     let room = longest - prefix.len() - suffix.len();
     if name.len() <= room {
         return format!("{prefix}{name}{suffix}");

@@ -1,10 +1,10 @@
 //! Settings for all of an application's queues.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use super::Worker;
-use crate::{Backoff, Client, Queue, Result};
+use super::policy::Policy;
+use super::worker::Worker;
+use crate::{Client, Queue, Result};
 
 /// A name prefix, and how each queue's jobs are run. With the `serde` feature it deserializes, and
 /// refuses unknown fields.
@@ -31,29 +31,6 @@ pub struct Settings {
     pub queues: BTreeMap<String, Policy>,
 }
 
-/// The settings of a [`Worker`], whose methods describe them and give their defaults.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(default, deny_unknown_fields))]
-pub struct Policy {
-    /// See [`Worker::concurrency`].
-    pub concurrency: Option<usize>,
-    /// See [`Worker::prefetch`].
-    pub prefetch: Option<u16>,
-    /// See [`Worker::max_attempts`].
-    pub max_attempts: Option<u32>,
-    /// See [`Worker::backoff`]. It is written `"5s"`, or `{ first = "1s", longest = "1m" }`.
-    #[cfg_attr(feature = "serde", serde(deserialize_with = "written::backoff"))]
-    pub backoff: Option<Backoff>,
-    /// See [`Worker::timeout`]. It is written like `"1m 30s"`.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
-    pub timeout: Option<Duration>,
-    /// See [`Worker::dead_letter`].
-    pub dead_letter: Option<String>,
-    /// See [`Worker::shutdown_timeout`].
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
-    pub shutdown_timeout: Option<Duration>,
-}
-
 impl Settings {
     /// `name` with the prefix.
     pub fn name(&self, name: &str) -> String {
@@ -63,17 +40,8 @@ impl Settings {
     /// The policy for the queue `name`, with the defaults filled in and the prefix on its
     /// dead-letter queue.
     pub fn policy(&self, name: &str) -> Policy {
-        let (own, defaults) = (self.queues.get(name).unwrap_or(&self.defaults), &self.defaults);
-        let dead_letter = own.dead_letter.as_ref().or(defaults.dead_letter.as_ref());
-        Policy {
-            concurrency: own.concurrency.or(defaults.concurrency),
-            prefetch: own.prefetch.or(defaults.prefetch),
-            max_attempts: own.max_attempts.or(defaults.max_attempts),
-            backoff: own.backoff.or(defaults.backoff),
-            timeout: own.timeout.or(defaults.timeout),
-            dead_letter: dead_letter.map(|name| self.name(name)),
-            shutdown_timeout: own.shutdown_timeout.or(defaults.shutdown_timeout),
-        }
+        let policy = self.queues.get(name).cloned().unwrap_or_default().or(self.defaults.clone());
+        Policy { dead_letter: policy.dead_letter.as_ref().map(|name| self.name(name)), ..policy }
     }
 
     /// The queue `name` with the prefix. Errors and cancel safety are those of [`Client::queue`].
@@ -85,36 +53,5 @@ impl Settings {
     /// cancel safety are the same.
     pub async fn worker(&self, client: &Client, name: &str) -> Result<Worker> {
         Ok(self.queue(client, name).await?.worker().policy(self.policy(name)))
-    }
-}
-
-#[cfg(feature = "serde")]
-mod written {
-    use std::time::Duration;
-
-    use serde::{Deserialize, Deserializer};
-
-    use crate::Backoff;
-
-    #[derive(Deserialize)]
-    #[serde(untagged, deny_unknown_fields)]
-    #[serde(
-        expecting = "a backoff: a duration such as \"5s\", or the durations `first` and `longest`"
-    )]
-    enum WrittenBackoff {
-        Fixed(#[serde(with = "humantime_serde")] Duration),
-        Doubling {
-            #[serde(with = "humantime_serde")]
-            first: Duration,
-            #[serde(with = "humantime_serde")]
-            longest: Duration,
-        },
-    }
-
-    pub fn backoff<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Backoff>, D::Error> {
-        Ok(Option::deserialize(input)?.map(|written| match written {
-            WrittenBackoff::Fixed(pause) => Backoff::fixed(pause),
-            WrittenBackoff::Doubling { first, longest } => Backoff::new(first, longest),
-        }))
     }
 }

@@ -28,17 +28,25 @@ async fn a_retry_goes_to_its_own_queue_alone_and_looks_as_it_was_published() {
     orders.publish("order.paid", message).await.unwrap();
 
     for queue in queues {
-        let worker = Running::failing(queue.worker().backoff(SHORT_BACKOFF));
+        // The second attempt is made in place, and the third on the copy that a shutdown leaves.
+        let first = Running::start(queue.worker().backoff(NO_BACKOFF), |job| async move {
+            Err(Failure::retry_after(Duration::from_secs((job.attempt() - 1).into())))
+        });
+        first.has_started(2).await;
+        let mut jobs = first.jobs();
+        first.stop().await;
+        let second = Running::failing(queue.worker());
         let dead = next_in(&vhost, &client, &format!("{}.dead", queue.name())).await;
-        assert_eq!(worker.attempts(), [1, 2, 3]);
-        for job in worker.jobs() {
+        jobs.extend(second.jobs());
+        assert!(jobs.iter().map(|job| job.attempt()).eq(1..=3));
+        for job in jobs {
             assert!(job.exchange() == "orders" && job.routing_key() == "order.paid", "{job:?}");
             let (properties, mut seen) = (job.properties(), job.headers().unwrap());
             // RabbitMQ 3.10 adds this even to a first delivery.
             seen.remove("x-delivery-count");
             assert_eq!(seen, headers);
             assert_eq!(properties.user_id().unwrap(), user.as_str());
-            assert_eq!(job.checked_user_id().is_some(), job.attempt() == 1);
+            assert_eq!(job.checked_user_id().is_some(), job.attempt() < 3);
             assert_eq!(properties.expiration().unwrap(), "600000");
             assert_eq!(properties.content_type().unwrap(), "application/json");
             assert_eq!(properties.priority(), Some(3));
@@ -95,7 +103,7 @@ async fn a_job_whose_headers_fill_a_frame_is_dead_lettered_with_them() {
         let dead_letters = format!("{}.dead", queue.name());
         let dead = next_in(&vhost, &client, &dead_letters).await;
         assert!(header(&dead, "filler") == filler);
-        assert_eq!(worker.stop().await, (0, 1, 1));
+        assert_eq!(worker.stop().await, (0, 3, 1));
 
         dead.hand_back().unwrap();
         expect_counts(&vhost, &dead_letters, 1, 0).await;
@@ -105,21 +113,15 @@ async fn a_job_whose_headers_fill_a_frame_is_dead_lettered_with_them() {
 }
 
 #[tokio::test]
-async fn deleted_delay_and_dead_letter_queues_are_put_back() {
+async fn a_deleted_dead_letter_queue_is_put_back() {
     let (vhost, client) = connect().await;
-    let [classic, quorum] = both_types(&client).await;
-    let channel = client.channel().await.unwrap();
-    for queue in [classic, quorum] {
+    for queue in both_types(&client).await {
         let dead_letters = format!("{}.dead", queue.name());
-        let worker = Running::failing(queue.worker().max_attempts(2).backoff(SHORT_BACKOFF));
+        let worker = Running::failing(queue.worker().max_attempts(2).backoff(NO_BACKOFF));
         for round in 0..2 {
             queue.publish(round.to_string()).await.unwrap();
             assert_eq!(number(&next_in(&vhost, &client, &dead_letters).await), round);
             vhost.delete_queue(&dead_letters).await;
-            match round {
-                0 => vhost.delete_queue("leveret.v1.delay.01").await,
-                _ => channel.exchange_delete("leveret.v1.delay.01", false).await.unwrap(),
-            }
         }
         assert_eq!(worker.stop().await, (0, 4, 2));
     }

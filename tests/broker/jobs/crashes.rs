@@ -26,26 +26,22 @@ async fn a_job_that_crashes_its_process_is_dead_lettered_and_its_neighbours_are_
         let queue = client.queue(spec).await.unwrap();
         let name = queue.name();
         let dead_letters = client.queue(format!("{name}.dead")).await.unwrap();
-        let suspects = client.queue(QueueSpec::quorum(format!("{name}.suspect"))).await.unwrap();
         fill(&queue, JOBS).await;
 
         // Twice among its neighbours, and then once for each attempt.
-        let mut done = BTreeSet::new();
+        let (mut done, own) = (BTreeSet::new(), vhost.connections().await);
         for _ in 0..2 + 3 {
             let mut process = Process::start(TEST, &vhost.url(), &name);
             eventually("a crash", async || process.has_ended()).await;
             done.extend(process.kill().await);
-            eventually_eq("its jobs are back", (0, 0), async || {
-                (vhost.unacked(&name).await, vhost.unacked(&suspects.name()).await)
-            })
-            .await;
+            eventually_eq("its connections", own, async || vhost.connections().await).await;
+            eventually_eq("its jobs are back", 0, async || vhost.unacked(&name).await).await;
         }
         let process = Process::start(TEST, &vhost.url(), &name);
         expect_counts(&vhost, &dead_letters.name(), 1, 0).await;
-        for queue in [&name, &suspects.name(), &name] {
-            expect_counts(&vhost, queue, 0, 0).await;
-        }
+        expect_counts(&vhost, &name, 0, 0).await;
         done.extend(process.kill().await);
+        eventually_eq("its connections", own, async || vhost.connections().await).await;
 
         assert_eq!(done, (0..JOBS).filter(|job| *job != POISON).collect());
         let dead = dead_letters.get().await.unwrap().unwrap();
@@ -57,30 +53,88 @@ async fn a_job_that_crashes_its_process_is_dead_lettered_and_its_neighbours_are_
 }
 
 #[tokio::test]
-async fn a_crash_of_the_broker_costs_a_waiting_suspect_no_attempt() {
+async fn a_crash_of_the_broker_costs_a_suspect_no_attempt() {
     let broker = Broker::exclusive().await;
     let vhost = broker.vhost().await;
     let client = leveret::connect(vhost.url()).await.unwrap();
     let queue = client.queue("jobs").await.unwrap();
-    queue.publish(Message::text("0").header("leveret-v1-interrupted", true)).await.unwrap();
-    queue.get().await.unwrap().unwrap().requeue().unwrap();
+    let suspects =
+        (0..4).map(|job| Message::text(job.to_string()).header("leveret-v1-suspect", true));
+    let suspects = suspects.map(|job| job.header("leveret-v1-attempts", 0));
+    queue.publish_batch(suspects).await.into_result().unwrap();
     let (release, released) = watch::channel(false);
     let worker = Running::start(queue.worker().max_attempts(1), move |_| {
         let mut released = released.clone();
         async move { released.wait_for(|it| *it).await.map(drop).map_err(Into::into) }
     });
     worker.has_started(1).await;
-    let suspects = client.queue("jobs.suspect").await.unwrap();
-    suspects.publish_batch(["1", "2", "3"]).await.into_result().unwrap();
 
     broker.kill().await;
     broker.start().await;
     eventually_eq("the client", Status::Connected, async || client.status()).await;
     release.send_replace(true);
 
-    expect_counts(&vhost, "jobs.suspect", 0, 0).await;
-    let started = BTreeSet::from_iter(worker.jobs().iter().map(|job| number(job)));
+    expect_counts(&vhost, "jobs", 0, 0).await;
+    let started = BTreeSet::from_iter(worker.numbers());
     assert_eq!((started, worker.summary().await.failed), (BTreeSet::from([0, 1, 2, 3]), 0));
+}
+
+#[tokio::test]
+async fn a_redelivered_backlog_runs_at_full_concurrency_and_is_not_copied() {
+    const BACKLOG: usize = 300;
+    let (vhost, proxy, client) = connect_via_proxy().await;
+    let queue = client.queue("jobs").await.unwrap();
+    fill(&queue, BACKLOG).await;
+    let peek = queue.consume_with(leveret::ConsumeOptions::new().prefetch(300)).await.unwrap();
+    expect_counts(&vhost, "jobs", 0, BACKLOG).await;
+    peek.close().await.unwrap();
+    proxy.delay_replies(SLOW_LINK);
+    let (published, began) = (client.counters().published, std::time::Instant::now());
+
+    let (release, released) = watch::channel(false);
+    let worker = Running::start(queue.worker().max_attempts(1), move |_| {
+        let mut released = released.clone();
+        async move { released.wait_for(|it| *it).await.map(drop).map_err(Into::into) }
+    });
+    eventually("a first job", async || !worker.jobs().is_empty()).await;
+    println!("the first job started after {:.0?}", began.elapsed());
+    worker.has_started(5).await;
+    assert_eq!(client.counters().published - published, 5);
+    release.send_replace(true);
+
+    worker.has_counts(0, 0, BACKLOG as u64).await;
+    assert!(worker.jobs().iter().all(|job| job.redelivered() && job.attempt() == 1));
+    assert!(client.counters().published - published < BACKLOG as u64 / 2);
+    expect_counts(&vhost, "jobs.notes", 0, 0).await;
+}
+
+#[tokio::test]
+async fn workers_side_by_side_find_the_job_that_crashes_them() {
+    const TEST: &str = "crashes::workers_side_by_side_find_the_job_that_crashes_them";
+    if let Some(queue) = child::assignment().await {
+        return work(queue).await;
+    }
+    let (vhost, client) = connect().await;
+    let dead_letters = client.queue("jobs.dead").await.unwrap();
+    fill(&client.queue("jobs").await.unwrap(), 60).await;
+    let start = || Process::start(TEST, &vhost.url(), "jobs");
+    let (mut workers, mut done) = ([start(), start(), start()], BTreeSet::new());
+    eventually("a dead letter", async || {
+        for worker in &mut workers {
+            if worker.has_ended() {
+                done.extend(std::mem::replace(worker, start()).kill().await);
+            }
+        }
+        vhost.ready("jobs.dead").await > 0
+    })
+    .await;
+    expect_counts(&vhost, "jobs", 0, 0).await;
+    for worker in workers {
+        done.extend(worker.kill().await);
+    }
+
+    assert_eq!(done, (0..60).filter(|job| *job != POISON).collect());
+    assert_eq!(number(&dead_letters.get().await.unwrap().unwrap()), POISON);
 }
 
 async fn work(queue: Queue) {

@@ -41,7 +41,15 @@ async fn every_job_ends_done_or_dead_lettered_through_kills() {
         queue.publish_batch(own).await.into_result().unwrap();
     }
     let dead_letters = client.queue(QueueSpec::quorum("dead")).await.unwrap();
-    let start = |which: usize| Process::start(TEST, &vhost.url(), &queues[which].name());
+    // One worker has rights on its own names alone, unless `LEDGER_RIGHTS` gives both the same.
+    let names = r"^(classic|quorum|dead)";
+    let few = url_with_rights(&vhost, "worker", [names, r"^amq\.default$", names]).await;
+    let urls = match env::var("LEDGER_RIGHTS").as_deref() {
+        Ok("all") => [vhost.url(), vhost.url()],
+        Ok("few") => [few.clone(), few],
+        _ => [few, vhost.url()],
+    };
+    let start = |which: usize| Process::start(TEST, &urls[which], &queues[which].name());
     let (began, mut workers, mut done) = (Instant::now(), [start(0), start(1)], Vec::new());
 
     // Kills come at random depths of the queues, so that a slow machine gets no fewer.
@@ -62,7 +70,7 @@ async fn every_job_ends_done_or_dead_lettered_through_kills() {
         done.extend(std::mem::replace(&mut workers[which], start(which)).kill().await);
     }
 
-    // Jobs may be anywhere in the delay's queues, so the ledger itself says when the run is over.
+    // The ledger itself says when the run is over.
     let mut consumer = dead_letters.consume().await.unwrap();
     let (mut dead, doomed) = (BTreeSet::new(), jobs.div_ceil(6));
     let mut dead_letter_count = 0;

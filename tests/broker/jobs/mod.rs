@@ -5,7 +5,12 @@ mod copies;
 mod crashes;
 mod delays;
 mod ledger;
+mod monitoring;
+mod order;
+mod pauses;
+mod policies;
 mod requests;
+mod rights;
 #[cfg(feature = "serde")]
 mod settings;
 mod shutdown;
@@ -17,16 +22,32 @@ mod workers;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leveret::jobs::{Failure, Job, Summary, Worker};
+use leveret::jobs::{Failure, Job, Monitor, Summary, Worker};
 use leveret::{Backoff, Client, Consumer, Delivery, Queue, QueueSpec, Value};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::support::{Proxy, Vhost, eventually, eventually_eq, in_time};
 
-/// Retries at once, which spares a test the delay's queues.
 const NO_BACKOFF: Backoff = Backoff::fixed(Duration::ZERO);
 const SHORT_BACKOFF: Backoff = Backoff::fixed(Duration::from_millis(200));
+
+/// The longest pause that a worker waits out itself. No test lasts that long.
+const LONG_BACKOFF: Backoff = Backoff::fixed(Duration::from_secs(60));
+const SLOW_LINK: Duration = Duration::from_millis(60);
+
+/// Moves tokio's clock on. The client must have no heartbeat.
+async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+async fn connect_without_heartbeat() -> (Vhost, Client) {
+    let vhost = Vhost::new().await;
+    let client = leveret::connect(format!("{}?heartbeat=0", vhost.url())).await.unwrap();
+    (vhost, client)
+}
 
 /// A broker that has just started may fail to pass delayed messages on, and tries again later.
 const REDELIVERY_PATIENCE: Duration = Duration::from_secs(240);
@@ -47,6 +68,14 @@ async fn connect_via_proxy() -> (Vhost, Proxy, Client) {
     let proxy = vhost.proxy();
     let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
     (vhost, proxy, client)
+}
+
+/// The URL of a new user with these patterns for `configure`, `write` and `read`.
+async fn url_with_rights(vhost: &Vhost, user: &str, rights: [&str; 3]) -> String {
+    let user = format!("{user}-{}", vhost.name());
+    vhost.add_user(&user, "secret").await;
+    vhost.set_permissions(&user, rights).await;
+    vhost.url().replace("guest:guest", &format!("{user}:secret"))
 }
 
 /// A queue of each type, named after it.
@@ -91,6 +120,7 @@ async fn expect_counts(vhost: &Vhost, queue: &str, ready: usize, unacked: usize)
 /// A worker in a task of its own, and every job that its handler was given.
 struct Running {
     jobs: Arc<Mutex<Vec<Arc<Job>>>>,
+    monitor: Monitor,
     stop: oneshot::Sender<()>,
     task: JoinHandle<leveret::Result<Summary>>,
 }
@@ -102,13 +132,13 @@ impl Running {
     {
         let (stop, stopped) = oneshot::channel();
         let jobs = Arc::<Mutex<Vec<_>>>::default();
-        let record = jobs.clone();
+        let (record, monitor) = (jobs.clone(), worker.monitor());
         let task = tokio::spawn(worker.shutdown_on(stopped).run(move |job| {
             let job = Arc::new(job);
             record.lock().unwrap().push(job.clone());
             handler(job)
         }));
-        Self { jobs, stop, task }
+        Self { jobs, monitor, stop, task }
     }
 
     fn failing(worker: Worker) -> Self {
@@ -121,6 +151,18 @@ impl Running {
 
     fn attempts(&self) -> Vec<u32> {
         self.jobs().iter().map(|job| job.attempt()).collect()
+    }
+
+    fn numbers(&self) -> Vec<usize> {
+        self.jobs().iter().map(|job| number(job)).collect()
+    }
+
+    async fn has_counts(&self, waiting: u64, stuck: u64, succeeded: u64) {
+        eventually_eq("waiting, stuck and succeeded", (waiting, stuck, succeeded), async || {
+            let counts = self.monitor.counts();
+            (counts.waiting, counts.stuck, counts.succeeded)
+        })
+        .await;
     }
 
     async fn has_started(&self, attempts: usize) {

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use leveret::{ErrorKind, ExchangeSpec, Message, Status};
 
 use super::*;
-use crate::support::{PATIENCE, method};
+use crate::support::{Content, Fields, PATIENCE, Peer, Reader, method};
 
 /// Answers each request with its own body.
 fn echo(queue: &Queue) -> Running {
@@ -37,7 +37,8 @@ async fn a_call_times_out_and_its_late_reply_goes_to_no_other() {
     let waiting = queue.request("patient", PATIENCE);
     let hasty = async {
         expect_counts(&vhost, "calls", 1, 0).await;
-        let error = queue.request("hasty", Duration::from_millis(200)).await.unwrap_err();
+        let lasting = Message::text("hasty").expires_in(PATIENCE);
+        let error = queue.request(lasting, Duration::from_millis(200)).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Timeout);
         expect_counts(&vhost, "calls", 2, 0).await;
         let requests = [queue.get().await, queue.get().await].map(|got| got.unwrap().unwrap());
@@ -110,8 +111,7 @@ async fn a_reply_goes_to_any_queue_that_the_request_names() {
     client.reply(&addressed("answers"), "!").await.unwrap();
     let answer = next_in(&vhost, &client, "answers").await;
     assert_eq!(answer.properties().correlation_id().unwrap(), "7");
-    let gone = client.reply(&addressed("gone"), "!").await;
-    assert_eq!(gone.unwrap_err().kind(), ErrorKind::Unroutable);
+    client.reply(&addressed("a caller that has left"), "!").await.unwrap();
     let unaddressed = client.reply(&request("?".into()), "!").await;
     assert_eq!(unaddressed.unwrap_err().kind(), ErrorKind::Invalid);
 }
@@ -146,4 +146,74 @@ async fn a_call_that_times_out_in_an_outage_says_so_and_hands_its_message_back()
 
     assert!(error.is_timeout() && error.to_string().contains("without a connection"), "{error}");
     assert_eq!(error.into_message().unwrap().body(), "hello");
+}
+
+#[tokio::test]
+async fn a_request_expires_with_its_time_out() {
+    let (vhost, client) = connect().await;
+    let queue = client.queue("calls").await.unwrap();
+    let error = queue.request("late", Duration::from_millis(500)).await.unwrap_err();
+    assert!(
+        error.is_timeout() && error.into_message().unwrap().properties().expiration().is_none()
+    );
+    expect_counts(&vhost, "calls", 0, 0).await;
+
+    let server = echo(&queue);
+    assert_eq!(queue.request("patient", Duration::MAX).await.unwrap().text().unwrap(), "patient");
+    assert_eq!(server.stop().await, (1, 0, 0));
+}
+
+#[tokio::test]
+async fn a_queue_that_has_gone_silent_holds_up_no_call_to_another() {
+    let (vhost, client) = connect().await;
+    let [well, sick] = both_types(&client).await;
+    let _server = echo(&well);
+    let look_up = r#"{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(Vhost, queue, <<"quorum">>))"#;
+    let tell =
+        async |order| vhost.eval(&format!("{look_up}, sys:{order}(amqqueue:get_pid(Q))")).await;
+    sick.publish("first").await.unwrap();
+    tell("suspend").await;
+
+    let stalled = join_all((0..5).map(|_| sick.request("", PATIENCE)));
+    let others = async {
+        for call in 0..20 {
+            assert_eq!(number(&well.request(call.to_string(), PATIENCE).await.unwrap()), call);
+        }
+    };
+    tokio::select! {
+        biased;
+        results = stalled => panic!("the other calls waited for {results:?}"),
+        () = others => {}
+    }
+    tell("resume").await;
+}
+
+/// LavinMQ finds a requester by its consumer tag, across the virtual host.
+#[tokio::test]
+async fn no_two_clients_share_a_reply_tag_or_a_correlation_id() {
+    const CORRELATION_ID: u16 = 1 << 10;
+    let reply_to = |id: &str, body: &str| Content {
+        properties: Fields::new().u16(CORRELATION_ID).short_string(id).into(),
+        body: body.into(),
+    };
+    let (peer, mut seen) = (Peer::listen().await, Vec::<String>::new());
+    for _ in 0..2 {
+        let (client, mut first) = tokio::join!(leveret::connect(peer.url()), peer.accept());
+        let exchange = client.unwrap().default_exchange();
+        let request = Message::bytes("?").without(leveret::Property::ContentType);
+        let request = request.without(leveret::Property::DeliveryMode);
+        let (reply, ()) = tokio::join!(exchange.request("calls", request, PATIENCE), async {
+            let (channel, tag) = first.serve_until_consuming().await;
+            let request = first.next_publish().await;
+            first.ack(channel, 1, false).await;
+            let id = Reader::new(&request.content.properties[2..]).short_string();
+            for other in seen.iter().map(String::as_str).chain(["1"]) {
+                first.deliver(channel, &tag, 1, &reply_to(other, "another's")).await;
+            }
+            first.deliver(channel, &tag, 2, &reply_to(&id, "ours")).await;
+            assert!([&tag, &id].iter().all(|it| it.len() >= 32 && !seen.contains(it)));
+            seen.extend([tag, id]);
+        });
+        assert_eq!(reply.unwrap().text().unwrap(), "ours");
+    }
 }

@@ -6,7 +6,7 @@ use leveret::jobs::DONE;
 use tokio::sync::Semaphore;
 
 use super::*;
-use crate::support::{Content, Peer, method};
+use crate::support::{Content, Fields, Peer, method};
 
 #[tokio::test]
 async fn a_shutdown_finishes_the_running_jobs_and_hands_back_the_rest() {
@@ -112,6 +112,9 @@ async fn a_failure_goes_back_by_reject_and_unfinished_work_by_nack() {
         let sent = consuming.next_method().await;
         match sent.id {
             method::BASIC_REJECT | method::BASIC_NACK => settled.push((sent.read().u64(), sent.id)),
+            method::CHANNEL_FLOW => {
+                consuming.send(sent.channel, method::CHANNEL_FLOW_OK, Fields::new().u8(1)).await;
+            }
             _ => consuming.grant(&sent).await,
         }
     }
@@ -124,20 +127,21 @@ async fn a_failure_goes_back_by_reject_and_unfinished_work_by_nack() {
 
 /// Runs a worker until it has started a job, and aborts that.
 async fn interrupt(queue: &Queue) {
-    let worker = queue.worker().prefetch(1).shutdown_timeout(Duration::ZERO);
+    let worker = queue.worker().concurrency(1).prefetch(1).shutdown_timeout(Duration::ZERO);
     let worker = Running::start(worker, |_| pending());
     worker.has_started(1).await;
     assert_eq!(worker.summary().await.aborted, 1);
 }
 
 #[tokio::test]
-async fn a_shutdown_leaves_no_suspect_where_other_workers_would_miss_it() {
+async fn suspects_that_a_shutdown_leaves_run_at_the_next_start() {
     let (vhost, client) = connect().await;
     let queue = client.queue("jobs").await.unwrap();
     fill(&client.queue("jobs.suspect").await.unwrap(), 3).await;
     interrupt(&queue).await;
 
-    expect_counts(&vhost, "jobs", 3, 0).await;
+    let worker = Running::start(queue.worker(), |_| async { DONE });
+    worker.has_counts(0, 0, 3).await;
     expect_counts(&vhost, "jobs.suspect", 0, 0).await;
 }
 
@@ -156,23 +160,27 @@ async fn a_private_queues_jobs_are_never_put_where_another_queues_worker_looks()
 #[tokio::test]
 async fn an_interrupted_job_that_its_queue_takes_no_copy_of_outlasts_a_delivery_limit() {
     let (vhost, client) = connect().await;
-    let limited = |name| QueueSpec::quorum(name).argument("x-delivery-limit", 1);
+    let limited = |name| QueueSpec::quorum(name).argument("x-delivery-limit", 5);
     let full = client.queue(limited("full").max_length(1)).await.unwrap();
-    while full.publish("job").await.is_ok() {}
-    let mut held = vec![full.get().await.unwrap().unwrap(), full.get().await.unwrap().unwrap()];
-    while full.publish("job").await.is_ok() {}
-    held.drain(..).for_each(|job| job.hand_back().unwrap());
     let roomy = client.queue(limited("roomy")).await.unwrap();
     let filler = "x".repeat(client.broker().frame_max as usize - 60);
     roomy.publish(leveret::Message::bytes("job").header("filler", filler)).await.unwrap();
-    roomy.get().await.unwrap().unwrap().hand_back().unwrap();
 
-    for queue in [full, roomy] {
-        let worker = Running::start(queue.worker().prefetch(1), |_| pending());
-        worker.has_started(1).await;
-        let suspects = format!("{}.suspect", queue.name());
-        assert_eq!(vhost.unacked(&suspects).await, 1, "{suspects}");
+    for (queue, mut jobs) in [(full, 0), (roomy, 1)] {
+        for _ in 0..12 {
+            let worker = queue.worker().concurrency(1).max_attempts(1);
+            let worker = Running::start(worker.shutdown_timeout(Duration::ZERO), |_| pending());
+            while queue.name() == "full" && queue.publish("job").await.is_ok() {
+                jobs += 1;
+            }
+            worker.has_started(1).await;
+            assert_eq!(worker.stop().await, (0, 0, 0));
+        }
+        let worker = Running::start(queue.worker(), |_| async { DONE });
+        worker.has_counts(0, 0, jobs).await;
+        expect_counts(&vhost, &queue.name(), 0, 0).await;
     }
+    assert!(vhost.has_queue("full.suspect").await);
 }
 
 #[tokio::test]

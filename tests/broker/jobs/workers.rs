@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use leveret::jobs::{DONE, Failure, Job};
+use leveret::jobs::{DONE, Failure, Job, Policy};
 use leveret::{Backoff, ErrorKind, QueueSpec, Value};
 use tokio::sync::Semaphore;
 
@@ -139,7 +139,7 @@ async fn reconnects_neither_end_a_worker_nor_count_against_its_jobs() {
         assert_eq!(worker.stop().await, (10, 0, 0));
         expect_counts(&vhost, &queue.name(), 0, 0).await;
     }
-    assert_eq!(vhost.queues().await, ["classic", "quorum"]);
+    assert_eq!(vhost.queues().await, ["classic", "classic.notes", "quorum", "quorum.notes"]);
 }
 
 #[tokio::test]
@@ -225,25 +225,25 @@ async fn jobs_that_wait_for_a_busy_worker_outlast_a_delivery_limit() {
     let worker = Running::start(queue.worker().concurrency(1), |_| pending());
     worker.has_started(1).await;
 
-    for round in 1..=4 {
+    for _ in 0..4 {
+        let reconnects = client.counters().reconnects;
         vhost.force_close().await;
-        eventually("two copies", async || client.counters().published >= 2 + 2 * round).await;
-        expect_counts(&vhost, "jobs", 0, 2).await;
+        eventually("a reconnect", async || client.counters().reconnects > reconnects).await;
+        eventually("the recovery", async || worker.monitor.ready().is_ok()).await;
     }
     assert_eq!(worker.attempts(), [1]);
+    worker.task.abort();
+    expect_counts(&vhost, "jobs", 2, 0).await;
 }
 
 #[tokio::test]
 async fn a_handler_that_hangs_fails_before_the_brokers_consumer_timeout() {
-    let vhost = Vhost::new().await;
-    let client = leveret::connect(format!("{}?heartbeat=0", vhost.url())).await.unwrap();
+    let (vhost, client) = connect_without_heartbeat().await;
     let queue = client.queue("jobs").await.unwrap();
     queue.publish("job").await.unwrap();
     let worker = Running::start(queue.worker().max_attempts(1), |_| pending());
     worker.has_started(1).await;
-    tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(29 * 60)).await;
-    tokio::time::resume();
+    skip(Duration::from_secs(29 * 60)).await;
 
     let dead = next_in(&vhost, &client, "jobs.dead").await;
     assert_eq!(header(&dead, "leveret-v1-error"), "the handler timed out after 840s".into());
@@ -260,4 +260,37 @@ async fn no_job_waits_in_a_worker_whose_attempts_may_be_long() {
         worker.has_started(5).await;
         expect_counts(&vhost, name, 20 - held, held).await;
     }
+}
+
+#[tokio::test]
+async fn a_rejected_job_goes_the_queues_own_way_and_nothing_is_declared() {
+    let (vhost, client) = connect().await;
+    client.queue("site").await.unwrap();
+    let policy = r#"{"dead-letter-exchange": "", "dead-letter-routing-key": "site"}"#;
+    vhost.set_policy("^(classic|quorum)$", policy).await;
+    for queue in both_types(&client).await {
+        queue.publish("job").await.unwrap();
+        let worker = Running::failing(queue.worker().backoff(NO_BACKOFF).reject());
+        let dead = next_in(&vhost, &client, "site").await;
+        assert_eq!(header(&dead, "x-first-death-reason"), "rejected".into());
+        dead.ack().unwrap();
+        assert_eq!(worker.stop().await, (0, 3, 1));
+    }
+    assert_eq!(vhost.queues().await, ["classic", "quorum", "site"]);
+}
+
+#[tokio::test]
+async fn a_policy_keeps_the_settings_before_it_and_a_job_knows_its_limits() {
+    let (_vhost, client) = connect().await;
+    let queue = client.queue("jobs").await.unwrap();
+    queue.publish("job").await.unwrap();
+    let (limit, began) = (Duration::from_secs(100), tokio::time::Instant::now());
+    let policy = Policy { backoff: Some(NO_BACKOFF), timeout: Some(limit), ..Policy::default() };
+    let worker = Running::failing(queue.worker().max_attempts(2).policy(policy));
+    worker.has_started(2).await;
+
+    let jobs = worker.jobs();
+    assert_eq!([jobs[0].is_last_attempt(), jobs[1].is_last_attempt()], [false, true]);
+    assert!((began + limit..tokio::time::Instant::now() + limit).contains(&jobs[1].deadline()));
+    assert_eq!(worker.stop().await, (0, 2, 1));
 }

@@ -1,21 +1,25 @@
-//! Request and reply, over RabbitMQ's direct reply-to.
+//! Sending a request, and answering one.
 
 use std::time::Duration;
 
-use super::lines::{Lines, REPLY_TO, Risk};
+use super::channels::ReplyChannels;
 use crate::{Client, Delivery, Error, ErrorKind, Exchange, Message, Queue, Result, Status};
+
+/// The broker takes no longer expiration.
+const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
 
 impl Queue {
     /// Publishes a request, and waits up to `timeout` for the [reply](Client::reply), which needs no
     /// ack. Any number of calls can be under way at once. The message's `reply_to` and
-    /// `correlation_id` are replaced. It is never sent twice.
+    /// `correlation_id` are replaced. It is never sent twice, and expires with its `timeout` unless it
+    /// has an expiration of its own.
     ///
     /// # Errors
     ///
     /// [`Unroutable`](ErrorKind::Unroutable), at once, if the queue is missing, and the other errors
     /// of [`publish`](Self::publish). [`Timeout`](ErrorKind::Timeout) if no reply came in time, and
     /// [`Unknown`](ErrorKind::Unknown) if the connection was lost first. After these two, the
-    /// request may have been served, or still be.
+    /// request may have been served.
     ///
     /// # Cancel safety
     ///
@@ -39,11 +43,13 @@ impl Exchange {
         timeout: Duration,
     ) -> Result<Delivery> {
         let (client, message) = (self.client(), message.into());
-        let call = async {
-            let line =
-                client.extension::<Lines>().sharing(Risk::of(self, &message), client).await?;
-            line.call(self.name(), routing_key.as_ref(), message.clone()).await
+        let request = match message.properties().expiration() {
+            Some(_) => message.clone(),
+            None => message.clone().expires_in(timeout.min(TEN_YEARS)),
         };
+        let routing_key = routing_key.as_ref();
+        let channel = client.extension::<ReplyChannels>().choose(self, routing_key, &request);
+        let call = channel.call(client, self.name(), routing_key, request);
         let result = tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| {
             let error = Error::new(ErrorKind::Timeout, format!("no reply came within {timeout:?}"));
             let is_well = client.status() == Status::Connected;
@@ -55,8 +61,8 @@ impl Exchange {
 
 impl Client {
     /// Answers `request`: publishes `message` to its `reply_to`, with its `correlation_id`. The
-    /// request still has to be settled. With direct reply-to, the broker does not say whether the
-    /// requester is still there.
+    /// request still has to be settled. If the requester has left, the reply is dropped, and that
+    /// is no error.
     ///
     /// # Errors
     ///
@@ -70,11 +76,6 @@ impl Client {
         if let Some(id) = properties.correlation_id() {
             message = message.correlation_id(id);
         }
-        let mut exchange = self.default_exchange();
-        // Up to 4.1, the broker returns a mandatory direct reply even if it has delivered it.
-        if address.as_bytes().starts_with(REPLY_TO.as_bytes()) {
-            exchange = exchange.allow_unroutable();
-        }
-        exchange.publish(address, message).await
+        self.default_exchange().allow_unroutable().publish(address, message).await
     }
 }

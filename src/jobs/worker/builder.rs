@@ -7,17 +7,16 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::courier::Courier;
-use super::crew::Crew;
-use super::shift::{Shift, unless};
-use super::{Failure, Job, Policy, Summary};
-use crate::{Backoff, Error, Queue, Result};
-
-const CONCURRENCY: usize = 5;
-/// A prefetched job may wait for one attempt and then run its own. Both fit in the broker's
-/// consumer timeout of 30 minutes, after which it could never be acked.
-const TIMEOUT: Duration = Duration::from_secs(14 * 60);
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
+use super::monitor::{Monitor, Summary};
+use super::outcome::{Outcome, Reporter};
+use super::republisher::Republisher;
+use super::runner::Runner;
+use super::scheduler::Scheduler;
+use super::shutdown::until;
+use crate::jobs::failure::Failure;
+use crate::jobs::job::Job;
+use crate::jobs::policy::Policy;
+use crate::{Backoff, Queue, Result};
 
 /// Runs a handler on each of a queue's messages, from [`Queue::worker`].
 ///
@@ -33,6 +32,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Worker {
     queue: Queue,
     policy: Policy,
+    reporter: Reporter,
     shutdown: Signal,
     abort: Signal,
 }
@@ -44,7 +44,8 @@ impl Queue {
     /// be a stream.
     pub fn worker(&self) -> Worker {
         let (shutdown, abort) = (Box::pin(pending()), Box::pin(pending()));
-        Worker { queue: self.clone(), policy: Policy::default(), shutdown, abort }
+        let (policy, reporter) = Default::default();
+        Worker { queue: self.clone(), policy, reporter, shutdown, abort }
     }
 }
 
@@ -55,8 +56,9 @@ impl Worker {
         self
     }
 
-    /// How many jobs the worker may hold, running or not: by default twice the concurrency, or
-    /// only the concurrency if the [`timeout`](Self::timeout) is raised.
+    /// How many jobs the worker may hold, running or about to: by default twice the concurrency, or
+    /// only the concurrency if the [`timeout`](Self::timeout) is raised. Jobs that wait for a retry
+    /// come on top.
     pub fn prefetch(mut self, jobs: u16) -> Self {
         self.policy.prefetch = Some(jobs);
         self
@@ -69,7 +71,8 @@ impl Worker {
     }
 
     /// The pauses between attempts: by default from a second to a minute, and never over
-    /// [30 days](super::MAX_DELAY). The job waits on the broker.
+    /// [30 days](crate::jobs::MAX_DELAY). A job waits out up to a minute in the worker, where it
+    /// takes no handler's place, and longer pauses on the broker.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.policy.backoff = Some(backoff);
         self
@@ -77,6 +80,9 @@ impl Worker {
 
     /// Drops a handler that runs for longer, as a failed attempt: 14 minutes by default. The broker's
     /// consumer timeout takes a job back after 30 minutes, so for longer jobs raise that too.
+    ///
+    /// A handler is dropped only at an `await`. Code that blocks, or that it has spawned, runs on,
+    /// and may overlap the retry.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.policy.timeout = Some(timeout);
         self
@@ -89,13 +95,40 @@ impl Worker {
         self
     }
 
+    /// Rejects a job after its last attempt, so that it goes to the queue's own dead-letter
+    /// exchange, and not to the [`dead_letter`](Self::dead_letter) queue. **A queue that has no
+    /// dead-letter exchange discards it.**
+    pub fn reject(mut self) -> Self {
+        self.policy.reject = Some(true);
+        self
+    }
+
+    /// Runs one job at a time, whatever the concurrency and prefetch, and starts none until the one
+    /// before has succeeded or is dead-lettered. See [order](crate::jobs#order).
+    pub fn in_order(mut self) -> Self {
+        self.policy.in_order = Some(true);
+        self
+    }
+
+    /// A view of this worker's counts and readiness, for use while it runs.
+    pub fn monitor(&self) -> Monitor {
+        self.reporter.monitor.clone()
+    }
+
+    /// Calls `listener` with the outcome of each attempt. It runs in the job's task, so it should
+    /// be quick.
+    pub fn on_outcome(mut self, listener: impl Fn(Outcome<'_>) + Send + Sync + 'static) -> Self {
+        self.reporter.listener = Some(Box::new(listener));
+        self
+    }
+
     /// Shuts the worker down when `signal` completes, whatever its output.
     pub fn shutdown_on(self, signal: impl Future + Send + 'static) -> Self {
         Self { shutdown: Box::pin(async { _ = signal.await }), ..self }
     }
 
     /// Like [`shutdown_on`](Self::shutdown_on), but aborts the running jobs at once, even during a
-    /// shutdown. Unlike dropping [`run`](Self::run), this can never be taken for a crash.
+    /// shutdown. Unlike dropping [`run`](Self::run), this keeps the attempts of the jobs that wait.
     pub fn abort_on(self, signal: impl Future + Send + 'static) -> Self {
         Self { abort: Box::pin(async { _ = signal.await }), ..self }
     }
@@ -106,16 +139,16 @@ impl Worker {
         self
     }
 
-    /// Replaces all settings so far, other than the signals.
+    /// Takes over the settings that `policy` has, and keeps the others.
     pub fn policy(self, policy: Policy) -> Self {
-        Self { policy, ..self }
+        Self { policy: policy.or(self.policy), ..self }
     }
 
     /// Runs `handler` on each job, in a task of its own, until the shutdown signal or the client's
     /// close. It carries on after a lost connection.
     ///
-    /// `Ok` acks the job. An error, a panic or a time-out is a failed attempt: the job is copied to
-    /// a delay or to the dead-letter queue, and acked once the broker has confirmed the copy. A job
+    /// `Ok` acks the job. An error, a panic or a time-out is a failed attempt: the job is retried
+    /// after a pause, or acked once the dead-letter queue has confirmed a copy of it. A job
     /// may run more than once, so handlers should be idempotent.
     ///
     /// A shutdown takes no more jobs, waits for the running ones up to its timeout, and hands back
@@ -138,26 +171,23 @@ impl Worker {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<Failure>,
     {
-        let Self { queue, policy, shutdown, mut abort } = self;
-        let concurrency = policy.concurrency.unwrap_or(CONCURRENCY);
-        if concurrency == 0 {
-            return Err(Error::invalid("the concurrency must be at least 1"));
-        }
-        let limit = policy.timeout.unwrap_or(TIMEOUT);
-        let held = concurrency.saturating_mul(if limit > TIMEOUT { 1 } else { 2 });
-        let prefetch = policy.prefetch.unwrap_or(held.try_into().unwrap_or(u16::MAX));
-        let crew = Crew::new(handler, limit, Courier::new(queue, &policy).await?);
-        let mut shift = Shift::new(crew, concurrency, prefetch);
-        let worked = unless(&mut abort, unless(shutdown, shift.work())).await;
-        let patience = policy.shutdown_timeout.unwrap_or(SHUTDOWN_TIMEOUT);
-        let is_aborted = worked.is_none();
+        let Self { queue, policy, reporter, shutdown, mut abort } = self;
+        let rules = policy.rules()?;
+        let patience = rules.shutdown_timeout;
+        let republisher = Republisher::new(queue, policy.dead_letter).await?;
+        let mut scheduler = Scheduler::new(Runner::new(rules, republisher, reporter), handler);
+        // The signals come first, so that a worker that was stopped at once takes no job.
+        let signals = async { until(shutdown, &mut abort).await.is_some() };
+        let mut worked = Ok(());
+        let stopped = until(async { worked = scheduler.work().await }, signals).await;
+        let is_aborted = stopped == Some(true);
         let deadline = async {
             if !is_aborted {
                 timeout(patience, abort).await.ok();
             }
         };
-        let summary = shift.end(deadline).await;
-        worked.flatten().unwrap_or(Ok(())).map(|()| summary)
+        let summary = scheduler.end(deadline).await;
+        worked.map(|()| summary)
     }
 }
 
