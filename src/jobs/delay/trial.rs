@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::gate::Gate;
 use crate::jobs::names::DelayNames;
@@ -15,12 +15,22 @@ use crate::{
 const KEY: &str = "trial";
 /// A broker that has not passed the message on by then tells us nothing.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The trial's channel is not restored, so a lost connection costs a try.
+const TRIES: usize = 3;
+const PAUSE: Duration = Duration::from_millis(100);
 
 const EXEMPTION: &str = r#"rabbitmqctl set_policy -p VHOST --apply-to queues --priority 1000 leveret-delays 'leveret\.v[12]\.(delay|due)\.' '{"overflow":"reject-publish"}'"#;
 
 /// Fails if keys are known to be replaced.
 pub async fn check_routing_keys(client: &Client, names: &DelayNames) -> Result<()> {
-    match key_on_arrival(client, names).await {
+    let mut key = key_on_arrival(client, names).await;
+    for _ in 1..TRIES {
+        if key.as_ref().is_err_and(|error| error.kind() != ErrorKind::Refused) {
+            sleep(PAUSE).await;
+            key = key_on_arrival(client, names).await;
+        }
+    }
+    match key {
         Ok(Some(key)) if key != KEY => Err(Error::new(
             ErrorKind::Refused,
             format!(
@@ -28,7 +38,10 @@ pub async fn check_routing_keys(client: &Client, names: &DelayNames) -> Result<(
                  key with {key:?}; exempt the delay's queues with: {EXEMPTION}"
             ),
         )),
-        Err(error) if error.code() != Some(ReplyCode::ACCESS_REFUSED) => Err(error),
+        Err(error) if error.code() != Some(ReplyCode::ACCESS_REFUSED) => {
+            Err(Error::new(ErrorKind::NotSent, "a trial of the delay's queues failed")
+                .because(error))
+        }
         _ => Ok(()),
     }
 }

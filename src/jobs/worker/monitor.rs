@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{Client, Error, ErrorKind, Result, Status};
@@ -70,7 +70,8 @@ impl Monitor {
     ///
     /// The text gives the reason. The kind is [`Closed`](ErrorKind::Closed) before the worker has
     /// subscribed and once it shuts down, [`Connection`](ErrorKind::Connection) during an outage,
-    /// and that of the broker's refusal while a job is stuck.
+    /// that of the broker's refusal while a job is stuck, and [`Limit`](ErrorKind::Limit) while too
+    /// many retries have to wait in the worker.
     pub fn ready(&self) -> Result<()> {
         match lock(&self.0.consuming).as_ref().map(Client::status) {
             None | Some(Status::Closed) => {
@@ -82,10 +83,14 @@ impl Monitor {
             }
         }
         let stuck = lock(&self.0.stuck);
-        stuck.values().next_back().map_or(Ok(()), |cause| {
+        if let Some(cause) = stuck.values().next_back() {
             let text = format!("{} of the worker's jobs cannot be dead-lettered", stuck.len());
-            Err(Error::new(cause.kind(), text).because(cause.clone()))
-        })
+            return Err(Error::new(cause.kind(), text).because(cause.clone()));
+        }
+        if self.0.is_overfull.load(Relaxed) {
+            return Err(Error::new(ErrorKind::Limit, "too many retries wait in the worker"));
+        }
+        Ok(())
     }
 
     pub(super) fn summary(&self) -> Summary {
@@ -113,6 +118,8 @@ pub struct Meters {
     pub aborted: Counter,
     /// Why each stuck job is stuck.
     pub stuck: Mutex<BTreeMap<u64, Error>>,
+    /// Whether so many jobs wait in the worker that it asks for no more.
+    pub is_overfull: AtomicBool,
     /// The worker's client, while the worker takes jobs.
     pub consuming: Mutex<Option<Client>>,
 }

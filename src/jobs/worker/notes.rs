@@ -143,9 +143,13 @@ impl Notes {
 
     /// The queue is classic and the notes are transient, so a crash of the broker leaves none.
     async fn publish(&self, note: Message) -> Result<&Queue> {
-        let spec =
-            || QueueSpec::classic(&self.name).expires_after(QUEUE_EXPIRES_AFTER).if_missing();
-        let queue = self.queue.get_or_try_init(|| self.client.queue(spec())).await?;
+        let spec = || QueueSpec::classic(&self.name).expires_after(QUEUE_EXPIRES_AFTER);
+        let open = async || {
+            // If this is refused, the publish shows whether the queue is there all the same.
+            self.client.queue(spec()).await.ok();
+            self.client.queue(spec().unchecked()).await
+        };
+        let queue = self.queue.get_or_try_init(open).await?;
         match queue.publish(note.clone()).await {
             Err(error) if error.kind() == ErrorKind::Unroutable => {
                 self.client.queue(spec()).await?.publish(note).await?;

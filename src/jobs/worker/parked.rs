@@ -2,6 +2,7 @@
 //! that are stuck.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use super::monitor::{Counter, Meters, lock};
@@ -33,6 +34,12 @@ struct State {
     interruptions: u64,
 }
 
+impl State {
+    fn is_overfull(&self) -> bool {
+        self.jobs > MOST_JOBS || self.bytes > MOST_BYTES
+    }
+}
+
 impl ParkedJobs {
     pub fn new(meters: Arc<Meters>) -> Arc<Self> {
         Arc::new(Self { meters, ids: Counter::default(), state: Mutex::default() })
@@ -60,6 +67,7 @@ impl ParkedJobs {
         state.jobs += 1;
         state.bytes += bytes;
         state.held.insert(id, entry);
+        self.meters.is_overfull.store(state.is_overfull(), Relaxed);
         Place { parked: self.clone(), id, bytes, is_lost: false }
     }
 
@@ -68,7 +76,7 @@ impl ParkedJobs {
     pub fn claim_renewal(&self, spare: u16) -> bool {
         let mut state = lock(&self.state);
         let is_due = state.held.range(state.first_in_prefetch..).nth(spare.into()).is_some()
-            && (state.jobs <= MOST_JOBS && state.bytes <= MOST_BYTES);
+            && !state.is_overfull();
         if is_due {
             state.first_in_prefetch = self.ids.get();
         }
@@ -109,6 +117,7 @@ impl Drop for Place {
         let mut state = lock(&self.parked.state);
         state.jobs -= 1;
         state.bytes -= self.bytes;
+        meters.is_overfull.store(state.is_overfull(), Relaxed);
         let entry = state.held.remove(&self.id).or_else(|| state.lost.remove(&self.id));
         state.lost.extend(entry.filter(|_| self.is_lost).map(|entry| (self.id, entry)));
         if state.lost.len() > MOST_REMEMBERED {

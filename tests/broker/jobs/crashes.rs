@@ -88,8 +88,10 @@ async fn a_redelivered_backlog_runs_at_full_concurrency_and_is_not_copied() {
     let peek = queue.consume_with(leveret::ConsumeOptions::new().prefetch(300)).await.unwrap();
     expect_counts(&vhost, "jobs", 0, BACKLOG).await;
     peek.close().await.unwrap();
+    let client = leveret::connect(vhost.url_via(&proxy)).await.unwrap();
+    let queue = client.queue("jobs").await.unwrap();
     proxy.delay_replies(SLOW_LINK);
-    let (published, began) = (client.counters().published, std::time::Instant::now());
+    let began = std::time::Instant::now();
 
     let (release, released) = watch::channel(false);
     let worker = Running::start(queue.worker().max_attempts(1), move |_| {
@@ -99,12 +101,12 @@ async fn a_redelivered_backlog_runs_at_full_concurrency_and_is_not_copied() {
     eventually("a first job", async || !worker.jobs().is_empty()).await;
     println!("the first job started after {:.0?}", began.elapsed());
     worker.has_started(5).await;
-    assert_eq!(client.counters().published - published, 5);
+    assert_eq!(client.counters().published, 5);
     release.send_replace(true);
 
     worker.has_counts(0, 0, BACKLOG as u64).await;
     assert!(worker.jobs().iter().all(|job| job.redelivered() && job.attempt() == 1));
-    assert!(client.counters().published - published < BACKLOG as u64 / 2);
+    assert!(client.counters().published < BACKLOG as u64 / 2);
     expect_counts(&vhost, "jobs.notes", 0, 0).await;
 }
 

@@ -233,7 +233,7 @@ async fn delays_to_many_queues_over_a_slow_link() {
     });
     let mut times = futures_util::future::join_all(delays).await;
     times.sort();
-    println!("median {:.0?}, p95 {:.0?}", times[120], times[228]);
+    println!("median {:.2?}, p95 {:.2?}", times[120], times[228]);
 }
 
 #[tokio::test]
@@ -321,4 +321,20 @@ async fn delays_in_an_outage_fail_together_as_not_sent() {
         assert_eq!(error.kind(), ErrorKind::NotSent);
         assert!(error.to_string().contains("without a connection"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_cut_during_the_trial_fails_no_delay() {
+    let (vhost, proxy, client) = connect_via_proxy().await;
+    let events = client.exchange(ExchangeSpec::fanout("events")).await.unwrap();
+    client.queue(QueueSpec::named("heard").bind("events", "")).await.unwrap();
+    proxy.delay_replies(SLOW_LINK);
+    let (delayed, ()) = tokio::join!(events.publish_after(SHORT, "", "event"), async {
+        eventually("the trial", async || !proxy.sent_methods(method::BASIC_CONSUME).is_empty())
+            .await;
+        proxy.cut();
+        proxy.delay_replies(Duration::ZERO);
+    });
+    delayed.unwrap();
+    assert_eq!(next_in(&vhost, &client, "heard").await.text().unwrap(), "event");
 }

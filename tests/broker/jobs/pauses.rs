@@ -108,11 +108,13 @@ async fn cuts_and_restarts_cost_a_waiting_job_neither_its_attempts_nor_its_deliv
     let start = || Running::failing(queue.worker().backoff(LONG_BACKOFF));
     let mut worker = start();
     worker.has_started(1).await;
-    for _ in 0..8 {
+    for cut in 0..8 {
         worker.has_counts(1, 0, 0).await;
-        let delivered = client.counters().delivered;
+        // Every second redelivery is swapped for a copy. A cut in the midst of that makes two jobs.
+        let deliveries = client.counters().delivered + 1 + cut % 2;
         vhost.force_close().await;
-        eventually("a redelivery", async || client.counters().delivered > delivered).await;
+        eventually_eq("deliveries", deliveries, async || client.counters().delivered).await;
+        expect_counts(&vhost, "jobs", 0, 1).await;
     }
     assert_eq!(worker.attempts(), [1]);
     for _ in 0..8 {

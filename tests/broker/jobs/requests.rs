@@ -168,11 +168,8 @@ async fn a_queue_that_has_gone_silent_holds_up_no_call_to_another() {
     let (vhost, client) = connect().await;
     let [well, sick] = both_types(&client).await;
     let _server = echo(&well);
-    let look_up = r#"{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(Vhost, queue, <<"quorum">>))"#;
-    let tell =
-        async |order| vhost.eval(&format!("{look_up}, sys:{order}(amqqueue:get_pid(Q))")).await;
     sick.publish("first").await.unwrap();
-    tell("suspend").await;
+    vhost.suspend("quorum").await;
 
     let stalled = join_all((0..5).map(|_| sick.request("", PATIENCE)));
     let others = async {
@@ -185,7 +182,7 @@ async fn a_queue_that_has_gone_silent_holds_up_no_call_to_another() {
         results = stalled => panic!("the other calls waited for {results:?}"),
         () = others => {}
     }
-    tell("resume").await;
+    vhost.resume("quorum").await;
 }
 
 /// LavinMQ finds a requester by its consumer tag, across the virtual host.
@@ -198,7 +195,12 @@ async fn no_two_clients_share_a_reply_tag_or_a_correlation_id() {
     };
     let (peer, mut seen) = (Peer::listen().await, Vec::<String>::new());
     for _ in 0..2 {
-        let (client, mut first) = tokio::join!(leveret::connect(peer.url()), peer.accept());
+        let (client, mut first) = tokio::join!(leveret::connect(peer.url()), async {
+            let mut session = peer.accept_silently().await;
+            session.product = ["LavinMQ", "2.9.0"];
+            session.handshake(Default::default()).await;
+            session
+        });
         let exchange = client.unwrap().default_exchange();
         let request = Message::bytes("?").without(leveret::Property::ContentType);
         let request = request.without(leveret::Property::DeliveryMode);

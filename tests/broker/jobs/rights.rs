@@ -4,7 +4,7 @@ use leveret::ErrorKind;
 use leveret::jobs::DONE;
 
 use super::*;
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, Peer, method};
 
 const PAGES: [&str; 2] =
     [include_str!("../../../docs/jobs.md"), include_str!("../../../docs/delays.md")];
@@ -83,7 +83,15 @@ async fn a_long_pause_that_may_not_wait_on_the_broker_waits_in_the_worker() {
     fill(&client.queue("orders").await.unwrap(), 20).await;
     let orders = open(documented(&vhost, "worker").await, "orders").await;
     let backoff = Backoff::fixed(Duration::from_secs(3600));
-    Running::failing(orders.worker().backoff(backoff)).has_counts(20, 0, 0).await;
+    let worker = Running::failing(orders.worker().backoff(backoff));
+    worker.has_counts(20, 0, 0).await;
+    worker.monitor.ready().unwrap();
+
+    let large = leveret::Message::bytes(vec![0; 8 << 20]).transient();
+    let admin = client.queue("orders").await.unwrap();
+    admin.publish_batch(vec![large; 8]).await.into_result().unwrap();
+    worker.has_counts(28, 0, 0).await;
+    assert_eq!(worker.monitor.ready().unwrap_err().kind(), ErrorKind::Limit);
 }
 
 #[tokio::test]
@@ -114,4 +122,37 @@ async fn a_requester_only_writes_and_a_replier_also_reads() {
         answering.client().reply(&request, "12").await.unwrap();
     });
     assert_eq!(reply.unwrap().text().unwrap(), "12");
+}
+
+#[tokio::test]
+async fn stuck_jobs_that_are_worn_by_restarts_hold_up_no_good_one() {
+    let (vhost, client) = connect().await;
+    let orders = client.queue(QueueSpec::quorum("orders")).await.unwrap();
+    fill(&orders, 25).await;
+    let reader = open(documented(&vhost, "reader").await, "orders").await;
+    for _ in 0..4 {
+        orders.publish("25").await.unwrap();
+        let worker = picky(&reader);
+        worker.has_counts(0, 25, 1).await;
+        worker.stop().await;
+    }
+}
+
+/// RabbitMQ 4.3 lets a user look only for a queue on which it has a permission.
+#[tokio::test]
+async fn a_delay_needs_no_right_to_look_for_its_queue() {
+    let peer = Peer::listen().await;
+    let (client, mut session) = tokio::join!(leveret::connect(peer.url()), peer.accept());
+    let exchange = client.unwrap().default_exchange();
+    let delay = exchange.publish_after(Duration::from_secs(1), "orders", "job");
+    let (delayed, ()) = tokio::join!(delay, async {
+        let look = session.serve_until(method::QUEUE_DECLARE).await;
+        let refusal = "ACCESS_REFUSED - configure access to queue 'orders' in vhost '/' refused";
+        session.close_channel(look.channel, 403, refusal, look.id).await;
+        session.serve_until(method::CHANNEL_CLOSE_OK).await;
+        let publish = session.next_publish().await;
+        assert_eq!(publish.exchange, "leveret.v1.delay.03");
+        session.ack(publish.channel, 1, false).await;
+    });
+    delayed.unwrap();
 }
