@@ -110,12 +110,10 @@ impl Rig {
     }
 
     /// The URL of a new user with these permissions to configure, write and read.
-    pub async fn user(&self, [configure, write, read]: [&str; 3]) -> String {
+    pub async fn user(&self, permissions: [&str; 3]) -> String {
         let (vhost, user) = (self.vhost.name(), format!("{}-user", self.vhost.name()));
         self.vhost.add_user(&user, "secret").await;
-        let patterns = format!(r#"<<"{configure}">>, <<"{write}">>, <<"{read}">>"#);
-        let permit = "rabbit_auth_backend_internal:set_permissions";
-        self.vhost.eval(&format!(r#"ok = {permit}(<<"{user}">>, Vhost, {patterns}, Actor)"#)).await;
+        self.vhost.set_permissions(&user, permissions).await;
         format!("amqp://{user}:secret@{}/{vhost}", self.vhost.broker().address())
     }
 
