@@ -153,3 +153,13 @@ async fn transient_messages_go_to_a_durable_queue() {
     let queue = rig.client().await.queue(QueueSpec::quorum("q")).await.unwrap();
     assert_eq!(queue.get().await.unwrap().unwrap().properties().delivery_mode(), Some(1));
 }
+
+#[tokio::test]
+async fn a_delay_can_stay_under_a_prefix() {
+    let rig = Rig::new().await;
+    rig.feed("publish -q shop.q --delay 200ms --delay-prefix shop.", "later").await.success();
+    let shown = rig.run("consume -q shop.q -n 1 -f pretty").await.success();
+    assert!(shown.contains("  later\n") && !shown.contains("died:"), "{shown}");
+    let queues = rig.vhost.queues().await;
+    assert!(queues.iter().all(|name| name.starts_with("shop.")), "{queues:?}");
+}

@@ -9,7 +9,7 @@ use super::rig::Rig;
 const FLAGS: [(&str, &str); 12] = [
     (
         "publish",
-        "alternate-exchange auto-delete check-only delay delayed-ack durable exchange \
+        "alternate-exchange auto-delete check-only delay delay-prefix delayed-ack durable exchange \
          exchange-type failed format header in-flight max-size no-declare-queue no-persistence \
          on-error property queue queue-argument queue-type routing-key subscribe-mode timeout tls url",
     ),
@@ -22,8 +22,8 @@ const FLAGS: [(&str, &str); 12] = [
     ("move", "count drain dry-run from offset queue-argument queue-type timeout to where"),
     (
         "work",
-        "concurrency dead-letter exchange exchange-type format max-attempts no-declare-queue \
-         permanent-exit prefetch-count queue queue-argument queue-type retry-delay routing-key \
+        "concurrency dead-letter exchange exchange-type format in-order max-attempts no-declare-queue \
+         permanent-exit prefetch-count queue queue-argument queue-type reject retry-delay routing-key \
          subscribe-mode time-limit timeout tls url",
     ),
     ("revive", "count dry-run queue timeout tls to url where"),
@@ -126,6 +126,9 @@ async fn wrong_usage_is_refused_before_connecting() {
         ("publish -q q --delay 31d", "30 days"),
         ("publish -e x --alternate-exchange y", "--type"),
         ("work -q q", "COMMAND"),
+        ("work -q q --in-order -c 2", "cannot be used with"),
+        ("work -q q --reject --dead-letter d", "cannot be used with"),
+        ("publish -q q --delay-prefix a.", "--delay <TIME>"),
         ("revive -q q --routing-key a", "unexpected argument"),
         ("revive -q q --where error", "NAME=VALUE"),
         ("revive -q q --where 'a!=b'", "can only be NAME=VALUE"),

@@ -174,3 +174,20 @@ async fn the_message_is_in_the_environment_as_text() {
     let expected = expected.map(|it| format!("LEVERET_{it}\n")).concat();
     assert_eq!(work.end().await.success(), expected + "\"body\":\"hi\"}\n");
 }
+
+#[tokio::test]
+async fn a_user_who_may_only_read_works_in_order_and_rejects() {
+    let rig = Rig::new().await;
+    rig.run("declare -q failed -e amq.fanout").await.success();
+    let queue = "-q q --queue-argument x-dead-letter-exchange=amq.fanout";
+    rig.feed(&format!("publish {queue}"), "1\n2\n3\n").await.success();
+    let url = rig.user(["", "", "^q$"]).await;
+    let flags = "--in-order --reject --max-attempts 2 --retry-delay 200ms";
+    let script = r#"n=$(cat); echo "$n@$LEVERET_ATTEMPT"; [ "$n" != 2 ]"#;
+    let work = rig.start(&format!("work -q q --url {url} {flags} -- sh -c '{script}'"));
+    work.prints("3@1").await;
+    work.signal("TERM").await;
+    assert_eq!(work.end().await.failure(1, &["1 dead-lettered"]).out, "1@1\n2@1\n2@2\n3@1\n");
+    assert_eq!(rig.bodies("failed").await, ["2"]);
+    assert_eq!(rig.vhost.queues().await, ["failed", "q"]);
+}

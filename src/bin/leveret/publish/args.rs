@@ -36,6 +36,9 @@ pub struct Args {
     /// Have the broker hold each message back for this long, such as 30s
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub delay: Option<Duration>,
+    /// Put this before the names of the queues that delayed messages wait in, such as shop.
+    #[arg(long, value_name = "PREFIX", requires = "delay")]
+    pub delay_prefix: Option<String>,
     /// What to do after an item has failed
     #[arg(long, value_enum, value_name = "WHAT", default_value_t = OnError::Stop)]
     pub on_error: OnError,

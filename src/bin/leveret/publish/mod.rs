@@ -10,7 +10,7 @@ mod window;
 use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
 
-use leveret::{Client, Confirm};
+use leveret::{Builder, Client, Confirm};
 
 pub use args::Args;
 use args::OnError;
@@ -65,7 +65,8 @@ pub async fn run(args: &Args, context: &Context) -> Result<()> {
         }
         run.verdict()
     };
-    context.connected(endpoint.builder().max_pending_messages(args.in_flight.get()), publish).await
+    let builder = endpoint.builder().max_pending_messages(args.in_flight.get());
+    context.connected(args.delay_prefix.iter().fold(builder, Builder::delay_prefix), publish).await
 }
 
 struct Publishing<'a> {

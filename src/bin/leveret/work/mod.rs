@@ -49,6 +49,12 @@ pub struct Args {
     /// Where a job goes after its last attempt [default: <queue>.dead]
     #[arg(long, value_name = "QUEUE")]
     dead_letter: Option<String>,
+    /// Reject a job after its last attempt; a queue with no dead-letter exchange then discards it
+    #[arg(long, conflicts_with = "dead_letter")]
+    reject: bool,
+    /// Run one job at a time, and retry it in place, so that none overtakes another
+    #[arg(long, conflicts_with_all = ["concurrency", "prefetch_count"])]
+    in_order: bool,
     /// An exit status that means "do not retry"; it can be repeated
     #[arg(long, value_name = "STATUS", value_parser = clap::value_parser!(u8).range(1..))]
     permanent_exit: Vec<u8>,
@@ -79,6 +85,8 @@ pub async fn run(args: &Args, context: &Context) -> Result<()> {
         backoff: Some(Backoff::new(args.retry_delay, args.retry_delay.max(LONGEST_RETRY_DELAY))),
         timeout: args.time_limit,
         dead_letter: args.dead_letter.clone(),
+        reject: Some(args.reject),
+        in_order: Some(args.in_order),
         ..Policy::default()
     };
     let work = async |client: &Client| {
@@ -162,7 +170,7 @@ impl Runner {
             return Ok(());
         }
         Err(format!(
-            "{succeeded} succeeded, {dead_lettered} dead-lettered, {waiting} left for a retry, \
+            "{succeeded} succeeded, {dead_lettered} dead-lettered, {waiting} failed and still queued, \
              {aborted} aborted"
         )
         .into())
