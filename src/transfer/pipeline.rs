@@ -20,6 +20,9 @@ const GRACE: Duration = Duration::from_secs(10);
 /// so this suits a low one. It is not 1, since a copy costs the message its place.
 const WORN: u64 = 2;
 
+/// How long an ending transfer waits for a message that it had asked for.
+const LAST_ARRIVAL: Duration = Duration::from_millis(250);
+
 /// How many more messages may be on their way for each that has succeeded.
 const GROWTH: usize = 8;
 
@@ -69,6 +72,7 @@ impl Transfer {
             sent: VecDeque::new(),
             to_copy: Vec::new(),
             worn: 0,
+            is_asking: false,
             must_end: false,
             report: Report::default(),
         };
@@ -91,6 +95,8 @@ struct Pipeline {
     to_copy: Vec<Delivery>,
     /// How many of those were worn.
     worn: u64,
+    /// Whether a wait for messages was given up, so that one may be on its way.
+    is_asking: bool,
     must_end: bool,
     report: Report,
 }
@@ -105,13 +111,15 @@ impl Pipeline {
         let mut batch = Vec::new();
         while !self.must_end && self.wanted > 0 {
             let limit = self.room().min(sink.batch_size());
-            let (sent, source) = (&mut self.sent, &mut self.source);
+            let (sent, source, is_asking) = (&mut self.sent, &mut self.source, &mut self.is_asking);
             let take = async {
                 if limit == 0 {
-                    pending().await
-                } else {
-                    Step::Taken(source.take(&mut batch, limit).await)
+                    return pending().await;
                 }
+                *is_asking = true;
+                let taken = source.take(&mut batch, limit).await;
+                *is_asking = false;
+                Step::Taken(taken)
             };
             match self.transfer.stop.allow(Duration::ZERO, race(oldest(sent), take)).await {
                 None => break,
@@ -270,6 +278,12 @@ impl Pipeline {
 
     async fn finish(mut self, pumped: Result<()>) -> Report {
         self.settle_all().await;
+        if self.is_asking && self.leaving == Leaving::Counted {
+            // After a cancel the broker would charge it unseen, so it could never be copied.
+            let mut last = Vec::new();
+            _ = timeout(LAST_ARRIVAL, self.source.take(&mut last, 1)).await;
+            last.into_iter().for_each(|delivery| self.put_back(delivery));
+        }
         let queue = self.transfer.queue.clone();
         let late = || queue.client().timed_out(GRACE);
         let surplus = timeout(GRACE, self.source.cancel()).await.unwrap_or_else(|_| Err(late()));
