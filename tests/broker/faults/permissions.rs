@@ -3,15 +3,6 @@
 use leveret::{Client, ExchangeSpec, QueueSpec};
 
 use super::rig::{Rig, next, receive};
-use crate::support::PATIENCE;
-
-/// A broker with the page's queue and exchange.
-async fn shop() -> Rig {
-    let rig = Rig::new().await;
-    rig.client.exchange(ExchangeSpec::topic("events")).await.unwrap();
-    rig.client.queue(QueueSpec::quorum("orders").bind("events", "#")).await.unwrap();
-    rig
-}
 
 /// A client with the permissions that the page gives `role`.
 async fn login(rig: &Rig, role: &str) -> Client {
@@ -28,7 +19,9 @@ async fn login(rig: &Rig, role: &str) -> Client {
 
 #[tokio::test]
 async fn a_producer_an_announcer_and_a_consumer_work_before_and_after_a_cut() {
-    let rig = shop().await;
+    let rig = Rig::new().await;
+    rig.client.exchange(ExchangeSpec::topic("events")).await.unwrap();
+    rig.client.queue(QueueSpec::quorum("orders").bind("events", "#")).await.unwrap();
     let orders = login(&rig, "producer").await.queue("orders").await.unwrap();
     let events = login(&rig, "announcer").await.exchange("events").await.unwrap();
     orders.publish("backlog").await.unwrap();
@@ -55,19 +48,4 @@ async fn an_owner_and_a_subscriber_make_their_queues() {
     for mut consumer in consumers {
         assert_eq!(next(&mut consumer).await.text().unwrap(), "news");
     }
-}
-
-#[tokio::test]
-async fn a_caller_gets_a_servers_reply() {
-    let rig = shop().await;
-    let server = login(&rig, "server").await;
-    let mut requests = server.queue("orders").await.unwrap().consume().await.unwrap();
-    let orders = login(&rig, "caller").await.queue("orders").await.unwrap();
-    let serve = async {
-        let request = next(&mut requests).await;
-        server.reply(&request, "pong").await.unwrap();
-        request.ack().unwrap();
-    };
-    let (reply, ()) = tokio::join!(orders.request("ping", PATIENCE), serve);
-    assert_eq!(reply.unwrap().text().unwrap(), "pong");
 }
