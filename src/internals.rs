@@ -7,6 +7,11 @@ use crate::error::Result;
 pub use crate::proto::*;
 pub use crate::wire::*;
 
+/// The model of RabbitMQ behind `testing::Broker`.
+pub mod model {
+    pub use crate::testing::model::*;
+}
+
 /// The private methods of the codec's public types.
 pub mod raw {
     use super::*;

@@ -37,12 +37,13 @@ mod json;
 #[cfg(all(doctest, feature = "json", feature = "serde", feature = "tls"))]
 mod manual;
 mod proto;
+pub mod testing;
 pub mod transfer;
 mod wire;
 
 pub use client::{
     BatchResults, Builder, Channel, Client, Confirm, ConsumeOptions, Consumer, Delivery, Events,
-    Exchange, ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect, testing,
+    Exchange, ExchangeSpec, Queue, QueueInfo, QueueSpec, Returned, StreamOffset, connect,
 };
 pub use config::{Backoff, Credentials, Mechanism, Pem};
 pub use endpoint::Endpoint;

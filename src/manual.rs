@@ -20,3 +20,8 @@ pages! {
     envelopes: "../docs/envelopes.md",
     migrating: "../docs/migrating.md",
 }
+
+#[cfg(feature = "testing")]
+pages! {
+    testing: "../docs/testing.md",
+}

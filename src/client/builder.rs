@@ -285,6 +285,11 @@ impl Builder {
         Client::open(config, runtime, self.extensions).await
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn dialer(self, dialer: crate::config::Dialer) -> Self {
+        self.set(move |config| config.dialer = Some(dialer.clone()))
+    }
+
     fn config(&self) -> Result<Config> {
         let mut config = Config::default();
         let from_environment = std::env::var("RABBITMQ_URL")

@@ -1,17 +1,4 @@
 //! Deliveries for unit tests, with no broker.
-//!
-//! ```
-//! use leveret::testing::{Settled, TestDelivery};
-//!
-//! fn handle(delivery: leveret::Delivery) -> leveret::Result<()> {
-//!     if delivery.routing_key() == "order.paid" { delivery.ack() } else { delivery.reject() }
-//! }
-//!
-//! let (delivery, outcome) = TestDelivery::new("{}").routing_key("order.paid").build()?;
-//! handle(delivery)?;
-//! assert_eq!(outcome.get(), Some(Settled::Acked));
-//! # Ok::<(), leveret::Error>(())
-//! ```
 
 use std::sync::{Arc, OnceLock};
 

@@ -16,6 +16,8 @@ pub use credentials::{Credentials, Mechanism};
 pub use options::{MIN_FRAME_MAX, Options, PREFETCH};
 pub use settings::Config;
 pub(crate) use settings::KEYS;
+#[cfg(feature = "testing")]
+pub(crate) use stream::Dialer;
 pub(crate) use stream::Stream;
 #[cfg(feature = "tls")]
 pub(crate) use tls::DECRYPT_KEY;

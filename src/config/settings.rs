@@ -32,6 +32,8 @@ pub struct Config {
     /// The brokers, in the order in which they are tried.
     pub addresses: Vec<Address>,
     pub(crate) provider: Option<Provider>,
+    #[cfg(feature = "testing")]
+    pub(crate) dialer: Option<super::Dialer>,
     pub tls: Tls,
     pub options: Options,
 }

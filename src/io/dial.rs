@@ -25,6 +25,8 @@ pub async fn dial(setup: Arc<Setup>, index: usize) -> Result<(Box<dyn Stream>, L
     let address = &setup.config.addresses[index];
     let credentials = credentials(&setup, address).await?;
     let stream = match address.tls {
+        #[cfg(feature = "testing")]
+        _ if let Some(dialer) = &setup.config.dialer => dialer.0(),
         false => Box::new(connect(address).await?),
         #[cfg(feature = "tls")]
         true => super::tls::secure(&setup.config.tls, address, connect(address)).await?,

@@ -11,3 +11,5 @@ mod examples;
 mod faults;
 mod harness;
 mod jobs;
+#[cfg(feature = "testing")]
+mod testing;

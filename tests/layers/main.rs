@@ -63,7 +63,7 @@ fn every_module_is_a_layer() {
     let root = include_str!("../../src/lib.rs").lines();
     let modules = root.filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';'));
     let others: Vec<_> = modules.filter(|module| !LAYERS.contains(module)).collect();
-    assert_eq!(others, ["internals", "manual"]);
+    assert_eq!(others, ["internals", "manual", "testing"]);
 }
 
 #[test]

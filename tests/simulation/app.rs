@@ -10,7 +10,7 @@ use leveret::Result;
 use leveret::internals::method::*;
 use leveret::internals::*;
 
-use crate::broker::{FANOUT, FULL, MAX_BODY, SINK, STALLED, TWINS, number_in, text};
+use crate::broker::{FANOUT, FULL, MAX_BODY, SINK, STALLED, TWINS, serial_of, text};
 use crate::script::{Act, Kind, Target, Verdict, among};
 use crate::waiter::Waiter;
 
@@ -90,7 +90,8 @@ impl App {
         now: Instant,
     ) -> (Self, Reply<()>) {
         let blueprint = Blueprint::assumed(EntityKind::Exchange, name(FANOUT));
-        let fanout = registry.describe(Blueprint { creates: true, ..blueprint });
+        let settings = Settings { exchange_type: name("fanout"), ..Settings::default() };
+        let fanout = registry.describe(Blueprint { creates: true, settings, ..blueprint });
         let reply = session.declare(&fanout, now).unwrap();
         let app = Self {
             session,
@@ -330,7 +331,7 @@ impl App {
     }
 
     fn keep(&mut self, channel: Rc<ChannelId>, arrival: &Arrival) {
-        let serial = number_in(&arrival.content.body);
+        let serial = serial_of(arrival);
         self.deliveries.extend(arrival.receipt.map(|receipt| Delivery {
             channel,
             receipt,

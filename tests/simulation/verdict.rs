@@ -46,16 +46,15 @@ fn check_topology(World { app, broker, .. }: &World) {
     on_broker.sort();
     assert_eq!(consumed, on_broker, "the consumers differ");
 
-    assert!(broker.store.has_fanout);
+    assert!(broker.has_fanout());
     let held: BTreeSet<_> =
         app.queues.iter().map(|queue| name(queue)).chain(consumed.clone()).collect();
     for queue in &held {
         // Only a consumer notices that an operator has deleted its queue.
         let may_be_gone = broker.record.deleted.contains(queue) && !consumed.contains(queue);
-        let is_bound = broker.store.queues.get(queue).is_some_and(|queue| queue.is_bound);
-        assert!(is_bound || may_be_gone, "{queue} is missing or unbound");
+        assert!(broker.is_bound(queue) || may_be_gone, "{queue} is missing or unbound");
     }
-    let private = broker.store.queues.keys().filter(|queue| queue.starts_with("amq.gen"));
+    let private = broker.queues().filter(|queue| queue.starts_with("amq.gen"));
     private.for_each(|queue| assert!(held.contains(queue), "{queue} is left over"));
 }
 

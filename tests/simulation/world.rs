@@ -49,7 +49,7 @@ impl World {
         session.start(Patience::FailFast, now);
         let most_channels = if has_few_channels { 3 } else { usize::MAX };
         let (app, mut declaring) = App::new(session, registry, most_channels, now);
-        let (broker, driver) = (Broker::default(), Waiter::new());
+        let (broker, driver) = (Broker::new(now), Waiter::new());
         let mut world =
             Self { app, broker, driver, has_more: false, socket: None, cuts: Vec::new() };
         world.play(Step::Flow(10));
@@ -69,7 +69,7 @@ impl World {
             }
             Step::Write(count) => self.write(count),
             Step::Read(count) => self.read(count),
-            Step::Rebind(route) => self.broker.store.twins = route,
+            Step::Rebind(route) => self.broker.rebind_twins(route),
             Step::Confirm(which, multiple) => self.broker.confirm(which, multiple),
             Step::Flow(rounds) => (0..rounds).for_each(|_| self.flow()),
             Step::Wait(millis) => self.pass(millis, true),
@@ -92,7 +92,7 @@ impl World {
         loop {
             self.drive(false);
             if is_flowing {
-                self.broker.heartbeat();
+                self.broker.advance(self.app.now);
                 self.broker.confirm_all();
                 (0..4).for_each(|_| self.flow());
             }

@@ -1,232 +1,159 @@
-//! A model of RabbitMQ. Where the real one would punish the client, this panics.
+//! The model of RabbitMQ behind `testing::Broker`, set up for the scripts.
 
-mod channel;
-mod store;
+mod record;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
-use bytes::{Buf, BytesMut};
-use leveret::ShortStr;
-use leveret::internals::method::*;
-use leveret::internals::{Frame, FrameKind, LongStr, Method, Outbox, PROTOCOL_HEADER, raw};
+use leveret::internals::model::*;
+use leveret::internals::{Arrival, Outbox, raw};
+use leveret::{ShortStr, Table};
 
-use self::channel::Channel;
-pub use self::store::{FANOUT, FULL, SINK, STALLED, Store, TWINS};
-use crate::script::{Mishap, among};
+pub use self::record::Record;
+use self::record::number_in;
+use crate::script::{Mishap, Route, among};
 
-pub const FRAME_MAX: u32 = 4096;
 pub const MAX_BODY: usize = 10_000;
 
-/// What the broker has seen and done, to compare with what the application was told.
-#[derive(Default)]
-pub struct Record {
-    /// For each message number, the serial numbers of the channels that it arrived on.
-    pub arrivals: BTreeMap<u64, Vec<u64>>,
-    pub routed_and_confirmed: BTreeSet<u64>,
-    /// How many twins were routed and confirmed.
-    pub twins_stored: usize,
-    /// By destination, the number of the newest message that has arrived.
-    newest: BTreeMap<(String, String), u64>,
-    pub returned: BTreeSet<u64>,
-    /// Serial numbers of deliveries.
-    pub acked: BTreeSet<u64>,
-    /// Deliveries taken back by a fault, whose acks may have been on their way.
-    pub revoked: BTreeSet<u64>,
-    /// Queues that an operator has deleted.
-    pub deleted: BTreeSet<String>,
-    pub channels_opened: u64,
-    deliveries: u64,
-}
+pub const SINK: &str = "sink";
+pub const FULL: &str = "full";
+pub const STALLED: &str = "stalled";
+pub const TWINS: &str = "twins";
+/// The exchange is transient, so a restart takes it and its bindings.
+pub const FANOUT: &str = "fanout";
 
-#[derive(Default)]
 pub struct Broker {
-    pub store: Store,
+    model: Model,
+    /// The latest, which may be gone.
+    connection: u64,
     pub record: Record,
-    pub alarm: bool,
-    connection: Option<Connection>,
-    connections: u64,
     /// Bytes on their way to the client.
     pub output: Outbox,
 }
 
-#[derive(Default)]
-struct Connection {
-    input: BytesMut,
-    is_greeted: bool,
-    is_open: bool,
-    is_closing: bool,
-    is_blocked: bool,
-    channels: BTreeMap<u16, Channel>,
-}
-
-/// What a channel may touch.
-struct Scope<'a> {
-    store: &'a mut Store,
-    record: &'a mut Record,
-    out: &'a mut Outbox,
-    connection: u64,
-}
-
 impl Broker {
+    pub fn new(now: Instant) -> Self {
+        let settings = Settings {
+            // The last that allows frames this small.
+            version: "4.0.9",
+            frame_max: 4096,
+            max_body: MAX_BODY,
+            holds_confirms: true,
+            stalled_queue: Some(STALLED),
+            // Another broker's words would not give the message away.
+            gives_size: |body| number_in(body).is_multiple_of(2),
+            keeps_journal: true,
+        };
+        let mut model = Model::new(settings, now, 0);
+        let topology = model.topology_mut();
+        topology.declare_exchange(TWINS, Exchange::durable("fanout")).unwrap();
+        for (name, overflow) in
+            [(SINK, "drop-head"), (STALLED, "drop-head"), (FULL, "reject-publish")]
+        {
+            let arguments = Table::new().with("x-max-length", 0).with("x-overflow", overflow);
+            let declaration = Declaration { durable: true, arguments, ..Declaration::default() };
+            topology.declare_queue(name, declaration, now).unwrap();
+        }
+        Self { model, connection: 0, record: Record::default(), output: Outbox::default() }
+    }
+
     pub fn accept(&mut self) {
-        self.connections += 1;
-        self.connection = Some(Connection::default());
+        self.connection = self.model.accept();
     }
 
     pub fn hang_up(&mut self, lingers: bool) {
-        self.each_channel(|channel, scope| channel.requeue_all(true, scope));
-        self.connection = None;
+        self.with(Model::hang_up);
         self.output = Outbox::default();
         if !lingers {
-            self.store.reap(None);
+            self.model.reap();
         }
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
-        self.connection.iter_mut().for_each(|connection| connection.input.extend_from_slice(bytes));
-        while let Some(connection) = self.connection.as_mut().filter(|it| !it.is_blocked) {
-            if !connection.is_greeted {
-                let Some(header) = connection.input.get(..PROTOCOL_HEADER.len()) else { return };
-                assert_eq!(header, PROTOCOL_HEADER);
-                connection.input.advance(PROTOCOL_HEADER.len());
-                connection.is_greeted = true;
-                self.output.method(
-                    0,
-                    &ConnectionStart { mechanisms: LongStr(b"PLAIN"), ..Default::default() },
-                );
-            }
-            let Some(frame) = Frame::take(&mut connection.input).unwrap() else { break };
-            assert!(frame.payload.len() + 8 <= FRAME_MAX as usize, "a frame over frame_max");
-            if self.alarm && frame.kind == FrameKind::Header {
-                connection.is_blocked = true;
-                self.output.method(0, &ConnectionBlocked { reason: text("low on memory") });
-            }
-            self.receive_frame(&frame);
-        }
-        self.deliver();
+        self.with(|model, connection| model.receive(connection, bytes));
     }
 
-    fn receive_frame(&mut self, frame: &Frame<bytes::Bytes>) {
-        let Some((connection, mut scope)) = self.parts() else { return };
-        let method =
-            (frame.kind == FrameKind::Method).then(|| Method::parse(&frame.payload).unwrap());
-        match (frame.channel, method) {
-            (0, Some(Method::ConnectionClose(_))) => {
-                scope.out.method(0, &ConnectionCloseOk {});
-                let channels = std::mem::take(&mut connection.channels);
-                channels.into_values().for_each(|mut it| it.requeue_all(false, &mut scope));
-            }
-            _ if connection.is_closing || frame.kind == FrameKind::Heartbeat => {}
-            (0, Some(Method::ConnectionStartOk(_))) => {
-                scope.out.method(
-                    0,
-                    &ConnectionTune { channel_max: 0, frame_max: FRAME_MAX, heartbeat: 60 },
-                );
-            }
-            (0, Some(Method::ConnectionTuneOk(_))) => {}
-            (0, Some(Method::ConnectionOpen(_))) => {
-                connection.is_open = true;
-                scope.out.method(0, &ConnectionOpenOk::default());
-            }
-            (number @ 1.., Some(Method::ChannelOpen(_))) => {
-                scope.record.channels_opened += 1;
-                let old = connection
-                    .channels
-                    .insert(number, Channel::new(number, scope.record.channels_opened));
-                assert!(connection.is_open && old.is_none(), "channel {number} opened out of turn");
-                scope.out.method(number, &ChannelOpenOk::default());
-            }
-            (number, _) => {
-                let channel =
-                    connection.channels.get_mut(&number).expect("a frame on a closed channel");
-                if !channel.receive(frame, method, &mut scope) {
-                    connection.channels.remove(&number);
-                }
-            }
-        }
-    }
-
-    pub fn deliver(&mut self) {
-        self.each_channel(Channel::deliver);
+    pub fn advance(&mut self, now: Instant) {
+        self.with(|model, _| model.advance(now));
     }
 
     pub fn confirm(&mut self, which: usize, multiple: bool) {
-        self.each_channel(|channel, scope| channel.confirm(which, multiple, scope));
+        self.with(|model, _| model.confirm(|held| among(which, held), multiple));
     }
 
     pub fn confirm_all(&mut self) {
-        self.each_channel(Channel::confirm_all);
+        self.with(|model, _| model.confirm(|held| held.checked_sub(1), true));
     }
 
-    pub fn heartbeat(&mut self) {
-        if self.connection.as_ref().is_some_and(|connection| connection.is_open) {
-            self.output.heartbeat();
+    pub fn rebind_twins(&mut self, route: Route) {
+        let queue = match route {
+            Route::Nowhere => None,
+            Route::FullQueue => Some(FULL),
+            Route::Sink => Some(SINK),
+        };
+        self.model.topology_mut().exchange(TWINS).unwrap().bindings =
+            Vec::from_iter(queue.map(binding));
+    }
+
+    pub fn suffer(&mut self, mishap: Mishap) {
+        let mut consumers = self.channels_of_consumers();
+        let mut pick = |which| among(which, consumers.len()).map(|index| consumers.remove(index));
+        match mishap {
+            Mishap::ForceClose => self.with(|model, _| model.force_close()),
+            Mishap::Restart => self.with(|model, _| model.restart()),
+            Mishap::DeleteQueue(which) => {
+                if let Some((queue, _)) = pick(which) {
+                    self.with(|model, _| model.delete_queue(&queue));
+                    self.record.deleted.insert(queue);
+                }
+            }
+            Mishap::TimeOutChannel(which) => {
+                if let Some((_, channel)) = pick(which) {
+                    self.with(|model, _| model.time_out(channel));
+                }
+            }
+            Mishap::Alarm(alarm) => self.with(|model, _| model.set_alarm(alarm)),
+            Mishap::Reap => self.model.reap(),
         }
     }
 
     /// The queue of each consumer.
     pub fn consumers(&self) -> Vec<String> {
-        let channels = self.connection.iter().flat_map(|connection| connection.channels.values());
-        channels.flat_map(Channel::consumed_queues).collect()
+        self.channels_of_consumers().into_iter().map(|(queue, _)| queue).collect()
     }
 
-    /// The caller ends the connection after a restart.
-    pub fn suffer(&mut self, mishap: Mishap) {
-        let consumed = self.consumers();
-        match mishap {
-            Mishap::ForceClose => {
-                self.each_channel(|channel, scope| channel.requeue_all(true, scope));
-                if let Some((connection, scope)) =
-                    self.parts().filter(|(it, _)| it.is_open && !it.is_closing)
-                {
-                    (connection.is_closing, connection.channels) = (true, BTreeMap::new());
-                    scope.out.method(0, &ConnectionClose { reply_code: 320, ..Default::default() });
-                }
-            }
-            Mishap::Restart => self.store.restart(),
-            Mishap::DeleteQueue(which) => {
-                if let Some(queue) = among(which, consumed.len()).map(|index| &consumed[index]) {
-                    self.store.delete(queue);
-                    self.record.deleted.insert(queue.clone());
-                    self.each_channel(|channel, scope| channel.cancel_consumers(queue, scope));
-                }
-            }
-            Mishap::TimeOutChannel(which) => {
-                let victim = among(which, consumed.len()).map(|index| consumed[index].clone());
-                self.each_channel(|channel, scope| {
-                    if channel.consumed_queues().next() == victim && victim.is_some() {
-                        channel.refuse(
-                            406,
-                            "delivery acknowledgement timed out",
-                            Default::default(),
-                            scope,
-                        );
-                    }
-                });
-            }
-            Mishap::Alarm(alarm) => {
-                self.alarm = alarm;
-                if let Some((connection, scope)) =
-                    self.parts().filter(|(it, _)| it.is_blocked && !alarm)
-                {
-                    connection.is_blocked = false;
-                    scope.out.method(0, &ConnectionUnblocked {});
-                    self.receive(&[]);
-                }
-            }
-            Mishap::Reap => self.store.reap(self.connection.as_ref().map(|_| self.connections)),
-        }
+    pub fn queues(&self) -> impl Iterator<Item = &String> {
+        self.model.topology().queues.keys()
     }
 
-    fn parts(&mut self) -> Option<(&mut Connection, Scope<'_>)> {
-        let Self { store, record, output: out, connections, .. } = self;
-        Some((self.connection.as_mut()?, Scope { store, record, out, connection: *connections }))
+    pub fn has_fanout(&self) -> bool {
+        self.model.topology().exchanges.contains_key(FANOUT)
     }
 
-    fn each_channel(&mut self, mut action: impl FnMut(&mut Channel, &mut Scope<'_>)) {
-        if let Some((connection, mut scope)) = self.parts() {
-            connection.channels.values_mut().for_each(|channel| action(channel, &mut scope));
-        }
+    pub fn is_bound(&self, queue: &str) -> bool {
+        self.model.topology().exchanges[FANOUT].bindings.contains(&binding(queue))
+    }
+
+    fn channels_of_consumers(&self) -> Vec<(String, u64)> {
+        let queues = self.model.topology().queues.iter();
+        queues
+            .flat_map(|(name, queue)| queue.consumers.iter().map(|it| (name.clone(), it.channel)))
+            .collect()
+    }
+
+    /// Afterwards takes what the model has written and noted.
+    fn with(&mut self, action: impl FnOnce(&mut Model, u64)) {
+        action(&mut self.model, self.connection);
+        self.model.output(self.connection).into_iter().for_each(|it| self.output.append(it));
+        self.model.take_facts().into_iter().for_each(|fact| self.record.note(fact));
+        self.record.channels_opened = self.model.channels_opened();
+    }
+}
+
+fn binding(queue: &str) -> Binding {
+    Binding {
+        destination: Destination::Queue(queue.into()),
+        key: Vec::new(),
+        arguments: Table::new(),
     }
 }
 
@@ -234,8 +161,8 @@ pub fn text(text: &str) -> ShortStr<'_> {
     raw::short_str(text).unwrap()
 }
 
-/// Every body starts with a number: a message's when published, which is 0 for all twins, and a
-/// delivery's when delivered.
-pub fn number_in(body: &[u8]) -> u64 {
-    u64::from_be_bytes(*body.first_chunk().expect("a numbered body"))
+/// The number by which the [`Record`] knows this delivery.
+pub fn serial_of(arrival: &Arrival) -> u64 {
+    let header = arrival.content.properties.header(SERIAL).unwrap();
+    header.and_then(|serial| serial.as_i64()).expect("a serial number") as u64
 }
