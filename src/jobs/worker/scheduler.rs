@@ -23,6 +23,8 @@ use crate::{ConsumeOptions, Consumer, ErrorKind, Result};
 /// How long the worker waits for its own bookkeeping, which must not keep it from shutting down
 /// during an alarm or an outage.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a shutdown waits for a job that has been asked for.
+const LAST_JOB_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Dropping it aborts the handlers and hands their jobs back.
 pub struct Scheduler<H> {
@@ -32,6 +34,10 @@ pub struct Scheduler<H> {
     jobs: JoinSet<HeldJob>,
     suspects: JoinSet<()>,
     consumer: Option<Consumer>,
+    /// Whether the consumer has been asked for a job that has not come yet.
+    has_asked: bool,
+    /// Whether a quorum queue had charged the last job more than once, as it may have the next.
+    was_worn: bool,
 }
 
 /// Why the scheduler has stopped taking jobs.
@@ -43,8 +49,9 @@ enum Halt {
 
 impl<H: Handler> Scheduler<H> {
     pub fn new(runner: Runner, handler: H) -> Self {
-        let (jobs, suspects) = Default::default();
-        Self { runner: runner.into(), handler: handler.into(), jobs, suspects, consumer: None }
+        let (jobs, suspects, consumer, has_asked, was_worn) = Default::default();
+        let (runner, handler) = (runner.into(), handler.into());
+        Self { runner, handler, jobs, suspects, consumer, has_asked, was_worn }
     }
 
     /// Runs jobs until the consumer ends. If dropped, [`end`](Self::end) can take over.
@@ -73,6 +80,7 @@ impl<H: Handler> Scheduler<H> {
         let runner = self.runner.clone();
         *lock(&runner.meters().consuming) = None;
         runner.shutdown.enter(Phase::Stopping);
+        self.take_last_job().await;
         if !runner.rules.in_order {
             timeout(PATIENCE, self.cancel()).await.ok();
         }
@@ -116,6 +124,7 @@ impl<H: Handler> Scheduler<H> {
             let mut has_started = false;
             while let Some(slot) = runner.slots.try_take() {
                 let Poll::Ready(next) = Pin::new(&mut *consumer).poll_next(cx) else {
+                    self.has_asked = true;
                     let spare = runner.rules.prefetch.saturating_sub(runner.rules.concurrency);
                     if runner.parked.claim_renewal(spare) {
                         consumer.renew_prefetch();
@@ -125,6 +134,7 @@ impl<H: Handler> Scheduler<H> {
                 let Some(Ok(delivery)) = next else {
                     return Poll::Ready(Halt::Ended(next.transpose().map(drop)));
                 };
+                (self.has_asked, self.was_worn) = (false, delivery.delivery_count() > 1);
                 if delivery.redelivered() {
                     runner.parked.notice(consumer.interruptions());
                 }
@@ -137,6 +147,17 @@ impl<H: Handler> Scheduler<H> {
             if !has_started {
                 return Poll::Pending;
             }
+        }
+    }
+
+    /// A worn job that is on its way might not survive being handed back, so it gets its turn.
+    async fn take_last_job(&mut self) {
+        if let Some(consumer) = self.consumer.as_mut().filter(|_| self.has_asked && self.was_worn)
+            && let Ok(Ok(Some(delivery))) = timeout(LAST_JOB_PATIENCE, consumer.recv()).await
+        {
+            let (runner, handler) = (self.runner.clone(), self.handler.clone());
+            let job = HeldJob::new(delivery, runner.slots.try_take());
+            self.jobs.spawn(async move { runner.run(&*handler, job).await });
         }
     }
 

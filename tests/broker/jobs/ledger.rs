@@ -100,9 +100,12 @@ async fn every_job_ends_done_or_dead_lettered_through_kills() {
     };
 
     let distinct = done.iter().collect::<BTreeSet<_>>().len();
+    // A classic queue writes acks to disk lazily, so a kill of the broker brings back many jobs.
+    let quorum = Vec::from_iter(done.iter().filter(|job| *job / 6 % 2 == 1));
+    let quorum_repeats = quorum.len() - BTreeSet::from_iter(&quorum).len();
     println!(
         "{jobs} jobs, {kills} worker kills, {broker_kills} broker kills, {:.0?}: {distinct} done \
-         ({} repeats), {} dead-lettered ({} repeats), {} lost",
+         ({} repeats, {quorum_repeats} on the quorum queue), {} dead-lettered ({} repeats), {} lost",
         began.elapsed(),
         done.len() - distinct,
         dead.len(),

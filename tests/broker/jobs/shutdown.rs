@@ -201,3 +201,38 @@ async fn an_abort_cuts_a_shutdown_short() {
     assert_eq!((summary.aborted, summary.failed), (1, 0));
     expect_counts(&vhost, "jobs", 1, 0).await;
 }
+
+#[tokio::test]
+async fn restarts_between_two_jobs_spend_no_worn_jobs_delivery_limit() {
+    const JOBS: usize = 40;
+    let (vhost, proxy, client) = connect_via_proxy().await;
+    let queue =
+        client.queue(QueueSpec::quorum("jobs").argument("x-delivery-limit", 5)).await.unwrap();
+    fill(&queue, JOBS).await;
+    for _ in 0..5 {
+        let peek = client.channel().await.unwrap();
+        let _consumer = peek.consume("jobs", Default::default()).await.unwrap();
+        expect_counts(&vhost, "jobs", 0, JOBS).await;
+        peek.close().await.unwrap();
+        expect_counts(&vhost, "jobs", JOBS, 0).await;
+    }
+
+    proxy.delay_replies(Duration::from_millis(20));
+    let mut done = 0;
+    for _ in 0..6 {
+        let queue = client.queue("jobs").await.unwrap();
+        let started = Arc::new(tokio::sync::Notify::new());
+        let signal = started.clone();
+        let worker = queue.worker().concurrency(1).shutdown_on(async move {
+            signal.notified().await;
+            // The next job is on its way by then.
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        });
+        let run = worker.run(move |_| {
+            started.notify_one();
+            async { DONE }
+        });
+        done += run.await.unwrap().succeeded as usize;
+        expect_counts(&vhost, "jobs", JOBS - done, 0).await;
+    }
+}
