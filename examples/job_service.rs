@@ -1,15 +1,19 @@
 //! A job service: charges invoices five at a time, retries those that fail, sets aside those that
 //! keep failing, and sends a reminder some time after each charge. It runs until Ctrl-C or
-//! SIGTERM.
+//! SIGTERM. It serves `/metrics` for Prometheus and `/ready`, at the address in its argument or
+//! else on a free local port.
 //!
-//! `RABBITMQ_URL=amqp://localhost cargo run --features json --example job_service`
+//! `RABBITMQ_URL=amqp://localhost cargo run --features json,metrics --example job_service`
 
 use std::error::Error;
 use std::time::Duration;
 
-use leveret::jobs::{Failure, Job};
+use leveret::jobs::{Failure, Job, Monitor};
 use leveret::{Backoff, Client, Message, Queue};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::ctrl_c;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -36,6 +40,12 @@ struct Reminder {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
+    // Before connecting, or the client would not report to it.
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+    let listener =
+        TcpListener::bind(std::env::args().nth(1).unwrap_or("127.0.0.1:0".into())).await?;
+    println!("serving /metrics and /ready at {}", listener.local_addr()?);
+
     let client = Client::builder().connect().await?;
     let invoices = client.queue("invoices").await?;
     let reminders = client.queue("reminders").await?;
@@ -45,16 +55,17 @@ async fn main() -> Result<(), Box<dyn Error>> {
         invoices.publish(invoice.header(REQUEST_ID, format!("request-{number}"))).await?;
     }
 
-    let reminding = reminders.worker().shutdown_on(stop_signal()?).run(remind);
+    let reminding = reminders.worker().shutdown_on(stop_signal()?);
     let charging = invoices
         .worker()
         .concurrency(5)
         .max_attempts(3)
         .backoff(Backoff::new(Duration::from_millis(250), Duration::from_secs(60)))
         .dead_letter("invoices.failed")
-        .shutdown_on(stop_signal()?)
-        .run(move |job| charge(job, reminders.clone()));
-    let (charges, _) = tokio::try_join!(charging, reminding)?;
+        .shutdown_on(stop_signal()?);
+    tokio::spawn(serve(listener, metrics, [charging.monitor(), reminding.monitor()]));
+    let charging = charging.run(move |job| charge(job, reminders.clone()));
+    let (charges, _) = tokio::try_join!(charging, reminding.run(remind))?;
 
     println!("{} charged, {} set aside", charges.succeeded, charges.dead_lettered);
     Ok(client.close().await?)
@@ -100,4 +111,39 @@ async fn bank(card: Card, attempt: u32) -> Result<(), &'static str> {
         Card::Declined => Err("declined"),
         _ => Ok(()),
     }
+}
+
+/// Stands in for your HTTP framework.
+async fn serve(listener: TcpListener, metrics: PrometheusHandle, workers: [Monitor; 2]) {
+    let mut upkeep = tokio::time::interval(Duration::from_secs(5));
+    loop {
+        tokio::select! {
+            Ok((stream, _)) = listener.accept() => {
+                let answer = answer(stream, metrics.clone(), workers.clone());
+                tokio::spawn(tokio::time::timeout(Duration::from_secs(10), answer));
+            }
+            // Or timings would pile up while nobody scrapes.
+            _ = upkeep.tick() => metrics.run_upkeep(),
+        }
+    }
+}
+
+async fn answer(
+    mut stream: TcpStream,
+    metrics: PrometheusHandle,
+    workers: [Monitor; 2],
+) -> std::io::Result<()> {
+    let mut lines = BufReader::new((&mut stream).take(8192)).lines();
+    let request = lines.next_line().await?.unwrap_or_default();
+    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
+    let (status, body) = match request.split(' ').nth(1) {
+        Some("/metrics") => ("200 OK", metrics.render()),
+        Some("/ready") => match workers.iter().try_for_each(Monitor::ready) {
+            Ok(()) => ("200 OK", "ready".into()),
+            Err(why) => ("503 Service Unavailable", why.to_string()),
+        },
+        _ => ("404 Not Found", String::new()),
+    };
+    let head = format!("HTTP/1.0 {status}\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n");
+    stream.write_all((head + &body).as_bytes()).await
 }

@@ -25,3 +25,8 @@ pages! {
 pages! {
     testing: "../docs/testing.md",
 }
+
+#[cfg(feature = "otel")]
+pages! {
+    observing: "../docs/observing.md",
+}

@@ -20,6 +20,8 @@ mod queue;
 mod queue_spec;
 mod replies;
 pub mod testing;
+#[cfg(feature = "otel")]
+mod trace;
 
 pub use batch_results::BatchResults;
 pub use builder::Builder;

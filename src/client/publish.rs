@@ -48,6 +48,8 @@ pub struct Confirm {
     /// `None` once the result has been given.
     id: Option<PublishId>,
     if_dropped: Abandon,
+    #[cfg(feature = "otel")]
+    span: tracing::Span,
 }
 
 impl Confirm {
@@ -57,6 +59,8 @@ impl Confirm {
         let publisher = &self.publisher;
         let admitted =
             poll_fn(|cx| publisher.with(|it, via| it.poll_admitted(via, id, cx.waker()))).await;
+        #[cfg(feature = "otel")]
+        super::trace::note_result(&self.span, &admitted);
         admitted.inspect_err(|_| self.id = None)
     }
 
@@ -66,6 +70,8 @@ impl Confirm {
         let result =
             ready!(self.publisher.with(|session, via| session.poll_confirm(via, id, waker)));
         self.id = None;
+        #[cfg(feature = "otel")]
+        super::trace::note_result(&self.span, &result);
         Poll::Ready(result)
     }
 }
@@ -109,18 +115,37 @@ impl PublishTarget<'_> {
     #[inline]
     fn enqueue(self, key: &[u8], message: Message) -> Result<(Confirm, bool)> {
         let Self { publisher, exchange, mandatory, confirmed } = self;
+        #[cfg(feature = "otel")]
+        let (span, message) = super::trace::start_send(
+            exchange,
+            key,
+            message,
+            &publisher._links.setup.config.addresses,
+        );
         let route = ShortStr::new("exchange name", exchange).and_then(|exchange| {
             let routing_key = ShortStr::new("routing key", key)?;
             Ok(BasicPublish { exchange, routing_key, mandatory, ..Default::default() })
         });
         let submitted = match route {
             Ok(route) => {
-                publisher.with(|session, via| session.submit(via, route, message, confirmed))?
+                publisher.with(|session, via| session.submit(via, route, message, confirmed))
             }
-            Err(error) => return Err(error.attach(message)),
+            Err(error) => Err(error.attach(message)),
         };
+        #[cfg(feature = "otel")]
+        super::trace::note_result(&span, &submitted);
+        let submitted = submitted?;
         let (id, if_dropped) = (Some(submitted.id), Abandon::Withdraw);
-        Ok((Confirm { publisher: publisher.clone(), id, if_dropped }, submitted.admitted))
+        Ok((
+            Confirm {
+                publisher: publisher.clone(),
+                id,
+                if_dropped,
+                #[cfg(feature = "otel")]
+                span,
+            },
+            submitted.admitted,
+        ))
     }
 
     #[inline]

@@ -62,6 +62,8 @@ fn run(link: Arc<Link>) -> impl Future<Output = ()> {
             transport: Transport::None,
             refresher: None,
             alarm: Box::pin(sleep_until(now().into())),
+            #[cfg(feature = "metrics")]
+            export: super::export::Export::new(),
         };
         while let Pause::Yield = poll_fn(|cx| driver.poll(cx)).await {
             tokio::task::yield_now().await;
@@ -77,6 +79,8 @@ struct Driver<'a> {
     transport: Transport,
     refresher: Option<Task<()>>,
     alarm: Pin<Box<Sleep>>,
+    #[cfg(feature = "metrics")]
+    export: super::export::Export,
 }
 
 impl Driver<'_> {
@@ -160,8 +164,12 @@ impl Driver<'_> {
             }
             let has_more = session.advance(output, now);
             session.wake_for_work(cx.waker());
+            #[cfg(feature = "metrics")]
+            self.export.read(session, now);
             ((has_more, session.wish(), session.deadline()), session.take_events())
         });
+        #[cfg(feature = "metrics")]
+        self.export.write();
         for event in events {
             report::trace(&event);
             self.events.iter().for_each(|listeners| _ = listeners.send(event.clone()));

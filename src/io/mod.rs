@@ -3,6 +3,8 @@
 mod clock;
 mod dial;
 mod driver;
+#[cfg(feature = "metrics")]
+mod export;
 mod link;
 mod read_buffer;
 mod report;

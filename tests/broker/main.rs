@@ -11,5 +11,6 @@ mod examples;
 mod faults;
 mod harness;
 mod jobs;
+mod observing;
 #[cfg(feature = "testing")]
 mod testing;

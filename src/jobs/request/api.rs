@@ -76,6 +76,8 @@ impl Client {
         if let Some(id) = properties.correlation_id() {
             message = message.correlation_id(id);
         }
+        #[cfg(feature = "otel")]
+        let message = request.pass_trace_to(message);
         self.default_exchange().allow_unroutable().publish(address, message).await
     }
 }

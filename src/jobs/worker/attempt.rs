@@ -42,6 +42,8 @@ impl Runner {
         let running = self.meters().running.hold();
         let result = until(self.shutdown.reaches(Phase::Aborting), attempt).await;
         drop(running);
+        #[cfg(feature = "metrics")]
+        self.meters().exported.get().inspect(|it| it.attempt_seconds.record(began.elapsed()));
         if self.reporter.listener.is_some() {
             job.ran_for = began.elapsed();
         }
@@ -68,6 +70,8 @@ impl Runner {
         let (attempt, error) = (job.progress.attempts.saturating_add(1), failure.text());
         let (queue, message_id) = (&self.queue, job.message_id());
         self.meters().failed.increment();
+        #[cfg(feature = "otel")]
+        tracing::Span::current().record("otel.status_code", "error").record("error.type", "_OTHER");
         if self.is_lost(job) {
             tracing::warn!(
                 queue,

@@ -5,6 +5,8 @@
 
 mod attempt;
 mod builder;
+#[cfg(feature = "metrics")]
+mod export;
 mod held;
 mod monitor;
 mod notes;

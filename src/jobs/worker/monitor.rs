@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "metrics")]
+use super::export::{Mirror, Others};
 use crate::{Client, Error, ErrorKind, Result, Status};
 
 /// What a worker did.
@@ -122,23 +124,52 @@ pub struct Meters {
     pub is_overfull: AtomicBool,
     /// The worker's client, while the worker takes jobs.
     pub consuming: Mutex<Option<Client>>,
+    #[cfg(feature = "metrics")]
+    pub exported: std::sync::OnceLock<Others>,
+}
+
+#[cfg(feature = "metrics")]
+impl Meters {
+    /// From now on, each count is also a metric with this label.
+    pub fn export(&self, queue: &str) {
+        self.exported.get_or_init(|| Others::new(queue));
+        for (counter, mirror) in [
+            (&self.running, Mirror::level(queue, "running")),
+            (&self.waiting, Mirror::level(queue, "waiting")),
+            (&self.succeeded, Mirror::total(queue, "succeeded")),
+            (&self.failed, Mirror::total(queue, "failed")),
+            (&self.retried, Mirror::total(queue, "retried")),
+            (&self.dead_lettered, Mirror::total(queue, "dead_lettered")),
+            (&self.aborted, Mirror::total(queue, "aborted")),
+        ] {
+            counter.mirror.get_or_init(|| mirror);
+        }
+    }
 }
 
 #[derive(Default)]
-pub struct Counter(AtomicU64);
+pub struct Counter {
+    count: AtomicU64,
+    #[cfg(feature = "metrics")]
+    mirror: std::sync::OnceLock<Mirror>,
+}
 
 impl Counter {
     pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.count.load(Relaxed)
     }
 
     /// Returns the count before.
     pub fn increment(&self) -> u64 {
-        self.0.fetch_add(1, Relaxed)
+        #[cfg(feature = "metrics")]
+        self.mirror.get().inspect(|mirror| mirror.add(1));
+        self.count.fetch_add(1, Relaxed)
     }
 
     pub fn decrement(&self) {
-        self.0.fetch_sub(1, Relaxed);
+        #[cfg(feature = "metrics")]
+        self.mirror.get().inspect(|mirror| mirror.add(-1));
+        self.count.fetch_sub(1, Relaxed);
     }
 
     /// Counts one more until the result is dropped.

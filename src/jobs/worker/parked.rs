@@ -59,7 +59,11 @@ impl ParkedJobs {
     ) -> Place {
         let (id, bytes) = (self.ids.increment(), job.body().len());
         match refusal {
-            Some(error) => _ = lock(&self.meters.stuck).insert(id, error),
+            Some(error) => {
+                lock(&self.meters.stuck).insert(id, error);
+                #[cfg(feature = "metrics")]
+                self.meters.exported.get().inspect(|it| it.stuck.add(1));
+            }
             None => _ = self.meters.waiting.increment(),
         }
         let entry = (Fingerprint::of(job), so_far.clone());
@@ -113,6 +117,9 @@ impl Drop for Place {
         let meters = &self.parked.meters;
         if lock(&meters.stuck).remove(&self.id).is_none() {
             meters.waiting.decrement();
+        } else {
+            #[cfg(feature = "metrics")]
+            meters.exported.get().inspect(|it| it.stuck.add(-1));
         }
         let mut state = lock(&self.parked.state);
         state.jobs -= 1;

@@ -50,6 +50,8 @@ pub struct Runner {
 impl Runner {
     pub fn new(rules: Rules, republisher: Republisher, reporter: Reporter) -> Self {
         let queue = republisher.queue.name();
+        #[cfg(feature = "metrics")]
+        reporter.monitor.0.export(if names::is_private(&queue) { "(private)" } else { &queue });
         let notes = Notes::new(&republisher.queue, rules.prefetch.max(10).into());
         Self {
             slots: Slots::new(rules.concurrency),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
+use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
 use super::attempt::Handler;
@@ -50,8 +51,11 @@ impl Runner {
     fn span_of(&self, job: &HeldJob) -> Span {
         let attempt = job.progress.attempts.saturating_add(1);
         let span = tracing::info_span!(
-            parent: &self.span, "job", queue = self.queue, message_id = job.message_id(), attempt
+            parent: &self.span, "job", queue = self.queue, message_id = job.message_id(), attempt,
+            otel.name = Empty, otel.kind = Empty, otel.status_code = Empty, "error.type" = Empty
         );
+        #[cfg(feature = "otel")]
+        job.adopt_span(&span, &self.queue);
         // With this span filtered out, the job's events still belong under the worker's.
         if span.is_disabled() { self.span.clone() } else { span }
     }

@@ -105,6 +105,9 @@ pub struct Slots {
     pub timer: Timer,
     pub wakeups: Wakeups,
     pub losses: Losses,
+    /// The deadlines of the messages that were answered since the driver last asked.
+    #[cfg(feature = "metrics")]
+    pub(super) answered: Vec<Instant>,
 }
 
 impl Slots {
@@ -120,12 +123,20 @@ impl Slots {
             timer: Timer::default(),
             wakeups: Wakeups::default(),
             losses: Losses::default(),
+            #[cfg(feature = "metrics")]
+            answered: Vec::new(),
         }
     }
 
     pub fn counters(&self) -> Counters {
         let Load { messages, bytes } = self.load;
         Counters { unconfirmed: messages as u64, unconfirmed_bytes: bytes as u64, ..self.counters }
+    }
+
+    #[cfg(feature = "metrics")]
+    pub fn take_confirm_times(&mut self, now: Instant, times: &mut Vec<Duration>) {
+        let newest = crate::proto::timer::later(now, self.timeout);
+        times.extend(self.answered.drain(..).map(|deadline| newest - deadline));
     }
 
     pub fn timeout(&self) -> Duration {

@@ -150,6 +150,8 @@ impl Unconfirmed {
             }
         };
         slots.counters.confirmed += u64::from(result.is_ok() && slots.is_open(sent.id));
+        #[cfg(feature = "metrics")]
+        slots.answered.extend(slots.get(sent.id).deadline);
         Some((sent.id, result))
     }
 

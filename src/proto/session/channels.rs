@@ -107,6 +107,15 @@ impl Channels {
         self.roles().filter_map(plain).fold(self.counters, |sum, counters| sum + counters)
     }
 
+    #[cfg(feature = "metrics")]
+    pub fn take_confirm_times(&mut self, now: Instant, times: &mut Vec<std::time::Duration>) {
+        for entry in self.entries.values_mut() {
+            if let Role::Plain(plain) = &mut entry.role {
+                plain.slots.take_confirm_times(now, times);
+            }
+        }
+    }
+
     pub fn losses(&self) -> Losses {
         self.losses.clone()
     }

@@ -145,6 +145,13 @@ impl Session {
         self.counters + self.publisher.slots.counters() + self.channels.counters()
     }
 
+    /// Adds how long each publish that was answered since the last call has waited.
+    #[cfg(feature = "metrics")]
+    pub fn take_confirm_times(&mut self, now: Instant, times: &mut Vec<std::time::Duration>) {
+        self.publisher.slots.take_confirm_times(now, times);
+        self.channels.take_confirm_times(now, times);
+    }
+
     /// The broker of the latest connection.
     pub fn broker(&self) -> Option<Arc<BrokerInfo>> {
         self.connection.broker.clone()

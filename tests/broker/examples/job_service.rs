@@ -1,10 +1,19 @@
 //! `job_service`.
 
 use leveret::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Program;
 use crate::basics::rig::{Rig, take};
 use crate::support::eventually;
+
+async fn fetch(address: &str, path: &str) -> String {
+    let (mut stream, mut page) =
+        (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    stream.read_to_string(&mut page).await.unwrap();
+    page
+}
 
 #[tokio::test]
 async fn invoices_are_charged_retried_or_set_aside_and_reminders_follow() {
@@ -22,6 +31,16 @@ async fn invoices_are_charged_retried_or_set_aside_and_reminders_follow() {
         service.expect(&format!("reminder for invoice {number}, from request-{number}")).await;
     }
     eventually("two dead letters", async || rig.vhost.ready("invoices.failed").await == 2).await;
+    let address = service.after("serving /metrics and /ready at ").await;
+    assert!(fetch(&address, "/ready").await.starts_with("HTTP/1.0 200"));
+    for line in [
+        r#"leveret_jobs_total{queue="invoices",outcome="succeeded"} 10"#,
+        r#"leveret_jobs_total{queue="invoices",outcome="dead_lettered"} 2"#,
+        r#"leveret_publishes_total{outcome="returned"} 0"#,
+    ] {
+        eventually(line, async || fetch(&address, "/metrics").await.lines().any(|it| it == line))
+            .await;
+    }
     let printed = service.press_ctrl_c().await;
     assert_eq!(printed.last().unwrap(), "10 charged, 2 set aside");
 

@@ -3,7 +3,7 @@
 #[cfg(feature = "serde")]
 mod bridge;
 mod demo_and_perf;
-#[cfg(feature = "json")]
+#[cfg(all(feature = "json", feature = "metrics"))]
 mod job_service;
 mod program;
 mod send_and_receive;

@@ -10,12 +10,15 @@ use tokio::process::{Child, ChildStdout, Command};
 
 use crate::support::{Vhost, in_time};
 
-const FEATURES: [(&str, bool); 6] = [
+const FEATURES: [(&str, bool); 9] = [
     ("cli", cfg!(feature = "cli")),
     ("default", cfg!(feature = "default")),
     ("internals", cfg!(feature = "internals")),
     ("json", cfg!(feature = "json")),
+    ("metrics", cfg!(feature = "metrics")),
+    ("otel", cfg!(feature = "otel")),
     ("serde", cfg!(feature = "serde")),
+    ("testing", cfg!(feature = "testing")),
     ("tls", cfg!(feature = "tls")),
 ];
 
@@ -86,6 +89,13 @@ impl Program {
                 panic!("{start:?} is not in {:?}: {}", self.printed, complaint.escape_ascii());
             }
         }
+    }
+
+    /// What follows `start` in the line that [`expect`](Self::expect) waits for.
+    #[cfg(all(feature = "json", feature = "metrics"))]
+    pub async fn after(&mut self, start: &str) -> String {
+        self.expect(start).await;
+        self.printed.iter().find_map(|line| line.strip_prefix(start)).unwrap().into()
     }
 
     /// Sends SIGINT, expects a clean exit, and returns all that was printed.
