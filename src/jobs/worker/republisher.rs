@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::sync::OnceCell;
+
 use super::held::HeldJob;
 use crate::jobs::{headers, names};
 use crate::{Error, ErrorKind, Message, Queue, QueueSpec, ReplyCode, Result};
@@ -10,6 +12,8 @@ pub struct Republisher {
     pub queue: Queue,
     pub suspects: String,
     dead_letters: String,
+    /// Set once the dead-letter queue has been looked for.
+    has_looked: OnceCell<()>,
 }
 
 impl Republisher {
@@ -27,7 +31,12 @@ impl Republisher {
         if let Err(error) = unchecked {
             return Err(Error::new(error.kind(), "unusable dead-letter queue").because(error));
         }
-        Ok(Self { queue, suspects: names::suspects(&name), dead_letters })
+        Ok(Self {
+            queue,
+            suspects: names::suspects(&name),
+            dead_letters,
+            has_looked: OnceCell::new(),
+        })
     }
 
     /// Has the job wait on the broker, and then come to the back of its queue.
@@ -46,6 +55,10 @@ impl Republisher {
     }
 
     pub async fn dead_letter(&self, job: &HeldJob, error: &str) -> Result<()> {
+        // Or the first dead letter would come back, and count as a message that had no route.
+        // If this fails, the publish says why.
+        let look = async { drop(self.queue.client().queue(self.dead_letters.as_str()).await) };
+        self.has_looked.get_or_init(|| look).await;
         let explained = headers::with_error(self.copy(job), error);
         let forms = vec![explained, self.copy(job), headers::bare_copy(job)];
         self.store(&self.dead_letters, Some(QueueSpec::named), forms).await

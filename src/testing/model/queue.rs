@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::declaration::Declaration;
 use super::letter::{Letter, Reason};
@@ -27,6 +27,7 @@ pub struct Queue {
     /// Dead letters that are kept until every queue on their route has taken them.
     pub undelivered: Vec<Undelivered>,
     pub used_at: Instant,
+    expires_after: Option<Duration>,
     arrivals: u64,
     taken: u64,
     /// A quorum queue that went over its limit refuses messages until it is well below it.
@@ -71,6 +72,7 @@ pub enum Step {
 impl Queue {
     pub fn new(declaration: Declaration, now: Instant) -> Self {
         Self {
+            expires_after: declaration.time("x-expires"),
             declaration,
             ready: BTreeMap::new(),
             ready_bytes: 0,
@@ -127,6 +129,10 @@ impl Queue {
     }
 
     pub fn step(&mut self, now: Instant) -> Option<Step> {
+        if self.ready.is_empty() && self.undelivered.is_empty() {
+            self.is_refusing = false;
+            return None;
+        }
         let expires_at = self.head().and_then(|head| head.expires_at);
         // A message gets its chance with a consumer even if it has no time to live.
         let is_overdue = expires_at.is_some_and(|at| at < now);
@@ -186,7 +192,7 @@ impl Queue {
 
     /// When the queue itself goes, for lack of use.
     pub fn expires_at(&self) -> Option<Instant> {
-        let unused = self.declaration.time("x-expires").filter(|_| self.consumers.is_empty())?;
+        let unused = self.expires_after.filter(|_| self.consumers.is_empty())?;
         self.used_at.checked_add(unused)
     }
 
