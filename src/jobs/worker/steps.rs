@@ -32,13 +32,13 @@ impl Runner {
     pub async fn run(&self, handler: &impl Handler, mut job: HeldJob) -> HeldJob {
         let is_new = !job.redelivered() && !job.has_travelled && job.slot.is_some();
         let mut step = if is_new { Step::Attempt } else { Step::Resume };
-        let mut span = self.span_of(&job);
+        let (mut span, mut spanned) = (self.span_of(&job), job.progress.attempts);
         loop {
             step = match step {
                 Step::End => return job,
                 Step::Attempt => {
-                    if !is_new || job.progress.attempts > 0 {
-                        span = self.span_of(&job);
+                    if spanned != job.progress.attempts {
+                        (span, spanned) = (self.span_of(&job), job.progress.attempts);
                     }
                     self.attempt(handler, &mut job).instrument(span.clone()).await
                 }
