@@ -38,8 +38,8 @@ impl Delivery {
         }
         let publisher = carried(self.properties());
         let link = publisher.span().span_context().clone();
-        // The only other failure is that no layer takes spans to OpenTelemetry.
-        if link.is_valid() && span.set_parent(publisher).is_err() {
+        // This fails if no layer takes spans to OpenTelemetry.
+        if span.set_parent(publisher).is_err() {
             return;
         }
         span.add_link(link);

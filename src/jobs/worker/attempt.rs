@@ -71,7 +71,7 @@ impl Runner {
         let (queue, message_id) = (&self.queue, job.message_id());
         self.meters().failed.increment();
         #[cfg(feature = "otel")]
-        tracing::Span::current().record("otel.status_code", "error").record("error.type", "_OTHER");
+        mark_failed(&tracing::Span::current());
         if self.is_lost(job) {
             tracing::warn!(
                 queue,
@@ -104,5 +104,15 @@ impl Runner {
         job.progress = progress;
         job.settlement = Settlement::Requeue;
         step
+    }
+}
+
+#[cfg(feature = "otel")]
+fn mark_failed(span: &tracing::Span) {
+    use tracing_opentelemetry::OpenTelemetrySpanExt;
+    // With the job's span filtered out, this one is the worker's.
+    if span.metadata().is_some_and(|it| it.name() == "job") {
+        span.set_attribute("error.type", "_OTHER");
+        span.set_status(opentelemetry::trace::Status::error(""));
     }
 }

@@ -52,7 +52,7 @@ impl Runner {
         let attempt = job.progress.attempts.saturating_add(1);
         let span = tracing::info_span!(
             parent: &self.span, "job", queue = self.queue, message_id = job.message_id(), attempt,
-            otel.name = Empty, otel.kind = Empty, otel.status_code = Empty, "error.type" = Empty
+            otel.name = Empty, otel.kind = Empty
         );
         #[cfg(feature = "otel")]
         job.adopt_span(&span, &self.queue);
