@@ -271,7 +271,9 @@ async fn a_message_does_not_wait_for_a_later_one_of_higher_priority() {
         tokio::time::sleep(Duration::from_millis(700)).await;
     }
     for priority in [4, 5] {
-        assert_eq!(next(&mut consumer).await.properties().priority(), Some(priority));
+        let delivery = next(&mut consumer).await;
+        assert_eq!(delivery.properties().priority(), Some(priority));
+        delivery.ack().unwrap();
     }
 }
 
