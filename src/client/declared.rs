@@ -86,10 +86,7 @@ impl Declared {
         if !matches!(self.entity.known_type(), None | Some(QueueType::Quorum)) {
             return Ok(false);
         }
-        let depth = match self.entity.take_opening_depth() {
-            None => unless_refused(self.info().await)?.map(|info| info.messages),
-            told => told,
-        };
+        let depth = unless_refused(self.info().await)?.map(|info| info.messages);
         Ok(depth != Some(0)
             && (self.entity.known_type().is_some()
                 || unless_refused(self.detect_type().await)? == Some(QueueType::Quorum)))

@@ -203,7 +203,6 @@ pub(super) struct State {
     /// Whether the user may not even look at it.
     pub is_forbidden: bool,
     pub detected_type: Option<QueueType>,
-    pub opening_depth: Option<u32>,
 }
 
 impl Entity {
@@ -238,11 +237,6 @@ impl Entity {
 
     pub fn known_type(&self) -> Option<QueueType> {
         self.declared_type().or_else(|| self.detected_type())
-    }
-
-    /// How many messages waited when the handle was made. This is told once.
-    pub fn take_opening_depth(&self) -> Option<u32> {
-        self.state().opening_depth.take()
     }
 
     pub fn unbind(&self, binding: &Binding) {

@@ -106,8 +106,8 @@ impl Build {
                 self.failure = self.failure.take().or(reply.err());
                 Step::Bind(unanswered - 1)
             }
-            (_, Ok(reply)) => {
-                self.note_found(entity, &reply);
+            (_, Ok(_)) => {
+                self.note_found(entity);
                 Step::AwaitSources
             }
             (Step::Check, Err(error)) => self.not_found(entity, error, now),
@@ -115,14 +115,13 @@ impl Build {
         };
     }
 
-    fn note_found(&self, entity: &Entity, reply: &[u8]) {
+    fn note_found(&self, entity: &Entity) {
         let state = &mut *entity.state();
         state.is_forbidden = false;
         if self.step == Step::Check && self.looks > 0 {
             state.detected_type = None;
         }
-        if let (true, Ok(Method::QueueDeclareOk(ok))) = (self.is_first(), Method::parse(reply)) {
-            state.opening_depth = Some(ok.message_count);
+        if self.is_first() && entity.kind == EntityKind::Queue {
             state.was_found = self.step == Step::Check && !entity.settings.exclusive;
         }
     }

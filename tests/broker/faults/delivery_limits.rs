@@ -112,6 +112,16 @@ async fn a_program_that_never_takes_a_message_costs_none() {
 }
 
 #[tokio::test]
+async fn a_backlog_that_has_come_since_the_queue_was_opened_is_spared_too() {
+    let rig = Rig::new().await;
+    let queue = rig.client.queue(QueueSpec::quorum("jobs")).await.unwrap();
+    fill(&queue, 10).await;
+    let mut consumer = queue.consume().await.unwrap();
+    let _first = next(&mut consumer).await;
+    assert_eq!(rig.vhost.unacked("jobs").await, 1);
+}
+
+#[tokio::test]
 async fn a_consumer_is_back_at_its_full_prefetch_once_the_worn_messages_are_through() {
     let (rig, reader) = filled((20, false)).await;
     for number in 0..5 {
