@@ -169,6 +169,7 @@ impl<'a> Delayed<'a> {
         let known = self.client.extension::<KnownParts>();
         let prepare = async {
             known.ensure(self.client, self.destination.iter().cloned()).await?;
+            known.ensure(self.client, [Part::Due].into_iter()).await?;
             known.ensure(self.client, self.route.iter().cloned()).await
         };
         before_publishing(self.client, prepare).await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ladder::{at_least_once, declare_exchange, timed_queue};
+use super::ladder::{at_least_once, timed_queue};
 use crate::jobs::headers;
 use crate::jobs::names::DelayNames;
 use crate::{Client, Result, Table};
@@ -41,8 +41,8 @@ impl Gate {
         self.routing_key.is_none()
     }
 
+    /// The exchange before the gates must exist.
     pub async fn declare(&self, client: &Client, names: &DelayNames) -> Result<()> {
-        let due = declare_exchange(client, &names.due()).await?;
         let mut spec = timed_queue(&self.name, Duration::ZERO, &self.exchange);
         if self.keeps_undeliverable {
             spec = at_least_once(spec);
@@ -51,6 +51,6 @@ impl Gate {
             spec = spec.dead_letter_routing_key(key);
         }
         let matching = Table::new().with(headers::GATE, &self.name);
-        client.queue(spec.bind_with(due.name(), "", matching)).await.map(drop)
+        client.queue(spec.bind_with(names.due(), "", matching)).await.map(drop)
     }
 }

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::gate::Gate;
-use super::ladder::Rung;
+use super::ladder::{Rung, declare_exchange};
 use super::trial;
 use crate::jobs::names::DelayNames;
 use crate::{Client, Error, ErrorKind, QueueSpec, ReplyCode, Result};
@@ -24,6 +24,8 @@ const DESTINATION_TRUSTED_FOR: Duration = Duration::from_secs(2);
 pub enum Part {
     Queue(String),
     Exchange(String),
+    /// The exchange that all gates are bound to.
+    Due,
     Rung(Rung),
     Gate(Gate),
     Trial,
@@ -44,6 +46,7 @@ impl Part {
                 found => found.map(drop),
             },
             Self::Exchange(name) => client.exchange(name).await.map(drop),
+            Self::Due => declare_exchange(client, &names.due()).await.map(drop),
             Self::Rung(rung) => rung.declare(client, &names).await,
             Self::Gate(gate) => gate.declare(client, &names).await,
             Self::Trial => trial::check_routing_keys(client, &names).await,
