@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::error::{Error, Result};
 use crate::proto::caller::Caller;
 use crate::proto::channel::ChannelId;
-use crate::proto::entity::{Entity, EntityKind};
+use crate::proto::entity::{Entity, EntityId, EntityKind};
 use crate::proto::rabbitmq::{QueueType, Wording, can_quote};
 use crate::wire::{Method, Name};
 
@@ -43,6 +43,8 @@ pub struct Build {
     pub entity: Weak<Entity>,
     pub goal: Goal,
     pub step: Step,
+    /// The newest handle whose exchange its bindings wait for. Later ones could keep them for ever.
+    pub awaits_up_to: Option<EntityId>,
     /// Whether the entity itself is known to be there.
     pub exists: bool,
     pub failure: Option<Error>,
@@ -57,6 +59,7 @@ impl Build {
         Self {
             entity: Arc::downgrade(entity),
             goal,
+            awaits_up_to: None,
             step: Step::Done,
             exists: false,
             failure: None,
@@ -83,7 +86,7 @@ impl Build {
         // A stream's readers must know if it is new.
         let is_stream = entity.creates && entity.declared_type() == Some(QueueType::Stream);
         let checks = entity.checks || is_stream && !self.is_first();
-        (self.exists, self.failure) = (false, None);
+        (self.exists, self.failure, self.awaits_up_to) = (false, None, None);
         self.step = match entity.creates {
             _ if checks && may_exist && may_check => Step::Check,
             true => Step::Create,

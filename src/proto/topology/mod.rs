@@ -330,12 +330,8 @@ impl Topology {
         if self.due.is_empty() {
             return;
         }
-        let is_declaring = |build: &&Build| matches!(build.step, Step::Check | Step::Create);
-        let declaring =
-            self.builds.values().filter(is_declaring).filter_map(|it| it.entity.upgrade());
-        let exchanges =
-            declaring.filter(|it| it.kind == EntityKind::Exchange && !it.state().is_deleted);
-        let undeclared: BTreeSet<_> = exchanges.map(|it| it.name().into_owned()).collect();
+        let undeclared = self.undeclared_exchanges();
+        let newest = self.builds.last_key_value().map(|(id, _)| *id);
         for id in mem::take(&mut self.due) {
             let Some(build) = self.builds.get_mut(&id) else { continue };
             let Some(entity) = build.entity.upgrade().filter(|it| !it.state().is_deleted) else {
@@ -347,7 +343,10 @@ impl Topology {
                 Step::Create => vec![entity.creation()],
                 _ => {
                     let state = entity.state();
-                    if state.bindings.keys().any(|binding| undeclared.contains(&binding.source)) {
+                    build.awaits_up_to = build.awaits_up_to.or(newest);
+                    let is_awaited =
+                        |name| undeclared.get(name).is_some_and(|it| *it <= build.awaits_up_to);
+                    if state.bindings.keys().any(|binding| is_awaited(&binding.source)) {
                         self.due.insert(id);
                         continue;
                     }
@@ -357,6 +356,24 @@ impl Topology {
             };
             self.request(&entity, operations, conditions);
         }
+    }
+
+    /// The exchanges that are on their way, each with the oldest handle that is being opened for it,
+    /// or `None` if it is being put back.
+    fn undeclared_exchanges(&self) -> BTreeMap<Name, Option<EntityId>> {
+        let mut undeclared = BTreeMap::new();
+        for build in self.builds.values().filter(|it| matches!(it.step, Step::Check | Step::Create))
+        {
+            if let Some(entity) = build.entity.upgrade()
+                && entity.kind == EntityKind::Exchange
+                && !entity.state().is_deleted
+            {
+                let opener = build.is_first().then_some(entity.id);
+                let oldest = undeclared.entry(entity.name().into_owned()).or_insert(opener);
+                *oldest = opener.min(*oldest);
+            }
+        }
+        undeclared
     }
 
     fn request(&mut self, entity: &Entity, operations: Vec<Operation>, conditions: &Conditions) {

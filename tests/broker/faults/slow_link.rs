@@ -132,6 +132,23 @@ async fn a_thousand_keys_are_bound_together_at_first_and_after_a_cut() {
 }
 
 #[tokio::test]
+async fn an_exchange_that_is_opened_over_and_over_holds_up_no_binding() {
+    let rig = slow().await;
+    let open = async || rig.client.exchange(ExchangeSpec::topic("news")).await.unwrap();
+    let topic = open().await;
+    let openers = (0..6).map(async |number| {
+        tokio::time::sleep(ROUND_TRIP * number / 6).await;
+        loop {
+            open().await;
+        }
+    });
+    tokio::select! {
+        _ = join_all(openers) => {}
+        subscriber = topic.subscribe(["key"]) => drop(subscriber.unwrap()),
+    }
+}
+
+#[tokio::test]
 async fn hundreds_of_new_queues_are_opened_together_by_bare_name() {
     let rig = slow().await;
     let opens = (0..640).map(|number| rig.client.queue(format!("q{number}")));
