@@ -157,8 +157,8 @@ async fn a_stuck_user_does_not_spend_the_delivery_limit_of_messages_never_taken(
     let rig = Rig::on(strict_vhost().await, |defaults| defaults).await;
     let spec = QueueSpec::quorum("jobs").argument("x-delivery-limit", 3);
     let queue = rig.client.queue(spec).await.unwrap();
-    fill(&queue, 10).await;
     let mut consumer = queue.consume_with(ConsumeOptions::new().prefetch(10)).await.unwrap();
+    fill(&queue, 10).await;
 
     eventually_eq("two timeouts", 2, async || consumer.interruptions()).await;
     eventually_eq("all messages", 10, async || rig.vhost.ready("jobs").await).await;

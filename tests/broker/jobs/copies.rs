@@ -134,16 +134,21 @@ async fn a_job_is_not_acked_until_its_copy_is_confirmed_and_a_cut_loses_nothing(
     for queue in both_types(&client).await {
         let name = queue.name();
         let dead_letters = client.queue(format!("{name}.dead")).await.unwrap().name();
-        queue.publish("job").await.unwrap();
-        proxy.forget_sent();
         let slow = proxy.clone();
         let worker = Running::start(queue.worker().max_attempts(1), move |job| {
-            if !job.redelivered() {
+            if job.body() == b"job" && !job.redelivered() {
                 slow.delay_replies(Duration::from_secs(3600));
             }
             async { Err("no luck".into()) }
         });
+        // Before its first dead letter, the worker looks for their queue.
+        queue.publish("first").await.unwrap();
         expect_counts(&vhost, &dead_letters, 1, 0).await;
+        expect_counts(&vhost, &name, 0, 0).await;
+        proxy.forget_sent();
+        let direct = leveret::connect(vhost.url()).await.unwrap();
+        direct.queue(&*name).await.unwrap().publish("job").await.unwrap();
+        expect_counts(&vhost, &dead_letters, 2, 0).await;
         assert_eq!(proxy.sent_methods(method::BASIC_ACK).len(), 0);
         assert_eq!(vhost.unacked(&name).await, 1);
 
@@ -151,10 +156,10 @@ async fn a_job_is_not_acked_until_its_copy_is_confirmed_and_a_cut_loses_nothing(
         proxy.cut();
         proxy.delay_replies(Duration::ZERO);
         proxy.admit();
-        worker.has_started(2).await;
+        worker.has_started(3).await;
         worker.stop().await;
         expect_counts(&vhost, &name, 0, 0).await;
-        assert!(vhost.ready(&dead_letters).await >= 2);
+        assert!(vhost.ready(&dead_letters).await >= 3);
     }
 }
 
@@ -236,7 +241,7 @@ async fn a_job_that_fails_after_its_connection_is_lost_gets_no_second_life() {
         let reconnects = client.counters().reconnects;
         vhost.force_close().await;
         eventually("a reconnect", async || client.counters().reconnects > reconnects).await;
-        eventually_eq("a consumer", 1, async || vhost.consumers(&queue.name()).await).await;
+        eventually_eq("the status", leveret::Status::Connected, async || client.status()).await;
         release.notify_one();
 
         worker.has_started(2).await;

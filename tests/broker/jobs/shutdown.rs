@@ -101,6 +101,8 @@ async fn a_failure_goes_back_by_reject_and_unfinished_work_by_nack() {
     for tag in 1..=3 {
         consuming.deliver(channel, &consumer, tag, &Content::new(tag.to_string())).await;
     }
+    let look = consuming.serve_until(method::QUEUE_DECLARE).await;
+    consuming.grant(&look).await;
     let mut publishing = peer.accept().await;
     let copy = publishing.next_publish().await;
     publishing.nack(copy.channel, 1, false).await;

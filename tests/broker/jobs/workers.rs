@@ -31,8 +31,9 @@ async fn concurrency_is_bounded_and_the_prefetch_is_twice_that() {
     for (worker, queue, running) in
         [(classic.worker(), &classic, 5), (quorum.worker().concurrency(3), &quorum, 3)]
     {
-        fill(queue, 30).await;
         let worker = Running::start(worker, |_| pending());
+        eventually("a consumer", async || vhost.consumers(&queue.name()).await == 1).await;
+        fill(queue, 30).await;
         expect_counts(&vhost, &queue.name(), 30 - 2 * running, 2 * running).await;
         worker.has_started(running).await;
     }

@@ -46,7 +46,7 @@ fn exchange(name: Name) -> impl Strategy<Value = Step> {
 }
 
 fn queue(name: Name) -> impl Strategy<Value = Step> {
-    (0..4, 0..4, any::<bool>()).prop_map(move |(kind, limit, has_grave)| {
+    (0..4, 0..4).prop_map(move |(kind, limit)| {
         let spec = match kind {
             0 => QueueSpec::quorum(name).argument("x-delivery-limit", 1),
             1 => QueueSpec::classic(name).max_priority(2),
@@ -60,7 +60,8 @@ fn queue(name: Name) -> impl Strategy<Value = Step> {
             _ => spec,
         };
         let dying = spec.clone().dead_letter_exchange("").dead_letter_routing_key(DEAD);
-        Step::DeclareQueue(if has_grave { dying } else { spec })
+        // The dead letters of two queues would race.
+        Step::DeclareQueue(if name == QUEUES[0] { dying } else { spec })
     })
 }
 
@@ -105,10 +106,10 @@ fn script() -> impl Strategy<Value = Vec<Step>> {
     let queues: Vec<_> = QUEUES.iter().copied().map(queue).collect();
     let (binds, steps) = (prop::collection::vec(bind(), 8), prop::collection::vec(step(), 50));
     (exchanges, queues, binds, steps).prop_map(|(exchanges, queues, binds, steps)| {
-        let grave = vec![Step::DeclareQueue(QueueSpec::classic(DEAD))];
+        let dead = vec![Step::DeclareQueue(QueueSpec::classic(DEAD))];
         let reads = vec![Step::Get(DEAD, Verdict::Ack); 6];
         let deletes = [QUEUES, EXCHANGES, &[DEAD]].concat().into_iter().map(Step::Delete).collect();
-        [grave, exchanges, queues, binds, steps, reads, deletes].concat()
+        [dead, exchanges, queues, binds, steps, reads, deletes].concat()
     })
 }
 
