@@ -123,7 +123,8 @@ impl Side {
             None => self.0.channel().await.unwrap(),
         };
         let outcome = play(&channel, step.clone()).await;
-        self.1 = outcome.is_ok().then_some(channel);
+        // A channel that has outlived a queue can crash on a new one with its name.
+        self.1 = (outcome.is_ok() && !matches!(step, Step::Delete(_))).then_some(channel);
         outcome.unwrap_or_else(|error| format!("{:?} {:?}", error.kind(), error.code()))
     }
 
