@@ -50,15 +50,15 @@ impl<'a> Frame<&'a [u8]> {
 
 impl Frame<Bytes> {
     /// Splits the first frame off `buffer` without copying it.
-    #[inline]
+    #[inline(always)]
     pub fn take(buffer: &mut BytesMut) -> Result<Option<Self>, Malformed> {
         let Some((_, Frame { kind, channel, payload })) = Frame::parse(buffer)? else {
             return Ok(None);
         };
         let length = payload.len();
-        let mut payload = buffer.split_to(length + FRAMING).freeze();
-        payload.advance(FRAME_PREFIX);
-        payload.truncate(length);
+        buffer.advance(FRAME_PREFIX);
+        let payload = buffer.split_to(length).freeze();
+        buffer.advance(FRAMING - FRAME_PREFIX);
         Ok(Some(Self { kind, channel, payload }))
     }
 }

@@ -29,7 +29,7 @@ impl Assembly {
         self.method = Some(method);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn header(&mut self, mut payload: Bytes) -> Result<Option<Content>> {
         if self.method.is_none() || self.header.is_some() {
             return Err(Error::protocol("a content header out of place"));
@@ -40,7 +40,7 @@ impl Assembly {
         Ok(if size == 0 { self.finish(Bytes::new()) } else { None })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body(&mut self, piece: Bytes) -> Result<Option<Content>> {
         let size = match self.header {
             Some((_, size)) if self.body.len() + piece.len() <= size => size,
@@ -57,7 +57,14 @@ impl Assembly {
         Ok(self.finish(body.into()))
     }
 
-    #[inline]
+    /// The method and the properties, if a body frame of this size is the whole of their message.
+    #[inline(always)]
+    pub fn take_head(&mut self, size: usize) -> Option<(Bytes, Properties)> {
+        let (properties, _) = self.header.take_if(|it| it.1 == size && self.body.is_empty())?;
+        Some((self.method.take()?, properties))
+    }
+
+    #[inline(always)]
     fn finish(&mut self, body: Bytes) -> Option<Content> {
         Some(Content { method: self.method.take()?, properties: self.header.take()?.0, body })
     }

@@ -119,8 +119,22 @@ impl<A> Channel<A> {
         self.asked.drain(..)
     }
 
+    /// Takes the payload of a frame that is the whole body of a delivery. That is the usual case,
+    /// and [`receive`](Self::receive) would copy the delivery into and out of an [`Incoming`].
+    #[inline(always)]
+    pub fn receive_whole_body(&mut self, frame: &mut Frame<Bytes>) -> Option<Delivered> {
+        let (State::Open, FrameKind::Body, Head::Deliver { tag, redelivered }) =
+            (self.state, frame.kind, self.head)
+        else {
+            return None;
+        };
+        let (method, properties) = self.assembly.take_head(frame.payload.len())?;
+        let content = Content { method, properties, body: std::mem::take(&mut frame.payload) };
+        Some(Delivered { tag, redelivered, content })
+    }
+
     /// Answers to the broker's own requests go into `urgent`. An error ends the connection.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         frame: Frame<Bytes>,
@@ -147,7 +161,7 @@ impl<A> Channel<A> {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive_method(
         &mut self,
         payload: Bytes,

@@ -33,7 +33,7 @@ impl Inbox {
         self.arrivals.iter()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, arrival: Arrival) {
         self.bytes += arrival.content.size();
         self.arrivals.push_back(arrival);

@@ -78,7 +78,7 @@ impl PrefetchGuard {
         if self.is_narrow() { 1 } else { self.limit }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_arrival(&mut self, tag: u64, arrival: &Arrival) {
         self.expects_charges = arrival.charges() > 0;
         if self.is_narrow() {

@@ -104,7 +104,7 @@ struct Burst {
 }
 
 impl Unacked {
-    #[inline]
+    #[inline(always)]
     pub fn record(
         &mut self,
         delivered: Delivered,

@@ -246,7 +246,9 @@ impl Session {
         Ok(())
     }
 
-    #[inline]
+    /// All the way to the inbox is inlined, since moving a frame and then its message through each
+    /// call is much of what a small delivery costs.
+    #[inline(always)]
     fn receive_on_channel(&mut self, frame: Frame<Bytes>) -> Result<()> {
         let (number, Connection { urgent, conditions, .. }) = (frame.channel, &mut self.connection);
         let never_opened =

@@ -62,7 +62,7 @@ impl Role {
     }
 
     /// Returns whether the frame has completed a delivery.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         frame: Frame<Bytes>,

@@ -12,13 +12,16 @@ use crate::wire::{Frame, Outbox};
 
 impl ConsumeChannel {
     /// Returns whether the frame has completed a delivery.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
-        frame: Frame<Bytes>,
+        mut frame: Frame<Bytes>,
         urgent: &mut Outbox,
         conditions: &Conditions,
     ) -> Result<bool> {
+        if let Some(delivered) = self.channel.receive_whole_body(&mut frame) {
+            return self.deliver(delivered, urgent);
+        }
         match self.channel.receive(frame, urgent)? {
             Some(Incoming::Delivered(delivered)) => return self.deliver(delivered, urgent),
             Some(other) => self.act_on(other, conditions),
@@ -27,7 +30,7 @@ impl ConsumeChannel {
         Ok(false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, delivered: Delivered, urgent: &mut Outbox) -> Result<bool> {
         let tag = delivered.tag;
         let arrival = self.unacked.record(delivered, Some(ConsumerId::default()))?;
@@ -52,7 +55,7 @@ impl ConsumeChannel {
     }
 
     /// A quorum queue can deliver after its `cancel-ok`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn offer(&mut self, arrival: Arrival) {
         if self.inbox.has_ended() { self.hand_back(&arrival) } else { self.inbox.push(arrival) }
     }
